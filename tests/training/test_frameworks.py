@@ -40,6 +40,11 @@ model = Noting()
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 more = dict(num_train_epochs=2, save_steps=3, use_cpu=True, report_to="none", disable_tqdm=True)
 """
+# Gloo's thread needs the GIL to free the last collective's tensors, and aborts if Python is exiting by then.
+ENDING = """
+import time
+time.sleep(1)
+"""
 MODULE = """
 import lightning
 
@@ -62,7 +67,7 @@ callbacks = [lightning.pytorch.callbacks.ModelCheckpoint(".", "checkpoint", ever
 def run(published, tmp_path):
     def run(program, *arguments, torchrun=True, status=0):
         start = next(iter(RECIPES.values())).replace('"me/walks"', repr(str(published)))
-        (tmp_path / "train.py").write_text(start + MODEL + program)
+        (tmp_path / "train.py").write_text(start + MODEL + program + ENDING)
         with socket.create_server(("127.0.0.1", 0)) as server:
             port = server.getsockname()[1]
         launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
