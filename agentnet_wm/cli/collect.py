@@ -26,7 +26,7 @@ def _count(name: str, help: str, default: int | None = None, least: int = 1) -> 
 
 _WALKING = (
     click.option("--env", type=click.Choice(ENVIRONMENTS), default="desktop", help="Where to walk. Default: desktop."),
-    click.option("--model", metavar="URL", help="An OpenAI-compatible server. Without one, it acts at random."),
+    click.option("--model", metavar="URL", help="An OpenAI-compatible server. Without one, it explores."),
     click.option("--model-name", metavar="NAME", help="The model, if the server has several."),
     click.option(
         "--replies",
@@ -63,7 +63,7 @@ _WALKING = (
         help="What a desktop or a terminal may take, with its files. Default: 2.",
     ),
     _image_option,
-    _count("--workers", "Walks at once. Default: one per core, up to 8 and as far as memory allows."),
+    _count("--workers", "Walks at once. Default: two per core, as far as memory allows."),
     click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
 )
 

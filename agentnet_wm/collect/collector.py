@@ -20,6 +20,7 @@ from agentnet_wm.collect.conventions import coordinates_of
 from agentnet_wm.collect.environments.desktop import Desktop
 from agentnet_wm.collect.environments.image import image_folder
 from agentnet_wm.collect.environments.osworld import OSWorld
+from agentnet_wm.collect.environments.packages import installed_for
 from agentnet_wm.collect.environments.protocol import Environment
 from agentnet_wm.collect.environments.sandbox import MEMORY
 from agentnet_wm.collect.environments.terminal import Terminal
@@ -49,7 +50,7 @@ _PACKAGE = Path(__file__).parents[1]
 _CHOOSING = (
     "actions", "trees", "collect/guest", "collect/environments/events.py", "collect/environments/keysyms.py",
     "collect/chat.py", "collect/model_policy.py", "collect/proposers.py", "collect/search.py", "collect/state.py",
-    "collect/walker.py",
+    "collect/walker.py", "collect/explorer.py", "collect/moves.py",
 )  # fmt: skip
 _SAME_WALK = ("recipe_hash", "instruction", "hint_text", "policy_model")
 
@@ -124,7 +125,7 @@ def collect(
         env: "desktop" for a sandbox, "vm" for QEMU, "terminal" for a shell, or a `wm.OSWorld`. A list of those
             gives one to each worker.
         policy: A function from a `wm.State` to pyautogui code or a command line, or to that and its words. With
-            neither this nor a model, the walk clicks elements at random.
+            neither this nor a model, the explorer walks.
         model, model_name: The address of an OpenAI-compatible server, and the model on it, as the policy. Its key is
             OPENAI_API_KEY, which goes to no other address.
         replies: "json" for structured replies, or "qwen" for Qwen's tool calls.
@@ -138,12 +139,12 @@ def collect(
         rollbacks: How often a walk that fails may go back to where it went wrong, and try again from there.
         actions: The most main actions in a walk, those that are rolled back included. The default sets no limit.
         attempts: How many times each task is walked.
-        seed: It fixes the draws of `uniform-element`.
+        seed: It fixes the draws of the explorer and of `uniform-element`.
         screen_size: The screen's width and height.
         sandbox_memory: The GB that a sandbox of "desktop" or "terminal" may take, with its files.
         vm_image: The folder of the image that "vm" boots.
-        workers: How many walks run at once. The default is one per core, up to 8 and as far as memory allows. With
-            a `policy` it is 1, as several workers call it from several threads. On Ray it is always one per core.
+        workers: How many walks run at once. The default is two per core, as far as memory allows. With a `policy`
+            it is 1, as several workers call it from several threads. On Ray it is one per core.
         ray: Walk on the Ray cluster at this address.
         progress: Show a progress bar.
 
@@ -234,7 +235,8 @@ class Collector:
         recipe = digest_of(
             [described, limits, options.seed, place, judge.chat.name if judge and options.judge else None]
         )
-        return WalkSettings(*limits, options.seed, agent, judge, bool(options.judge), said, recipe)
+        explores = not agent and options.env != "terminal"
+        return WalkSettings(*limits, options.seed, agent, judge, bool(options.judge), said, recipe, explores)
 
     @property
     def _workers(self) -> int:
@@ -259,14 +261,18 @@ class Collector:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_alone_in(folder))
             waiting, outdated = _not_yet_walked(tasks, attempts, folder, self.settings)
-            done, effort = run_all(waiting[:most], runners, options.progress)
+            stack.callback(runners[0].close)
+            skipped = len(tasks) * attempts - len(waiting)
+            able = installed_for([each.task for each in waiting], runners[0].lacking, options.env == "vm")
+            waiting = [each for each in waiting if able(each.task)]
+            done, effort = run_all(waiting[:most], runners, folder, options.progress)
         changed = (
             f"A task, the policy or a setting has changed. The batch also keeps {many(outdated, 'walk')} from before."
         )
         return CollectResult(
             batch=folder,
             walked=tuple(sorted(done)),
-            skipped=len(tasks) * attempts - len(waiting),
+            skipped=skipped,
             invalid={name: reason for name, reason in sorted(done.items()) if reason},
             steps=effort.counts["steps"],
             branches=effort.counts["branches"],

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from agentnet_wm.audit.report import Audit, audit
 from agentnet_wm.collect.chat import KEY, WRITER_KEY, BudgetSpent, Chat, Meter
 from agentnet_wm.collect.collector import CollectOptions, Collector
+from agentnet_wm.collect.environments.packages import installed_for
 from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.planning import Planner, Reviews
 from agentnet_wm.collect.task_writer import TaskWriter
@@ -114,6 +115,8 @@ def grow(
 
     check_ahead(dest, **publishing)
     publishing["progress"] = collecting.progress
+    with halting(), closing(collector.make()) as env:
+        pool = list(filter(installed_for(pool, env.lacking, collecting.env == "vm"), pool))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0), halting():
@@ -152,6 +155,7 @@ class _Growth:
         if noted.exists() and (other := noted.read_text("utf-8")) != self._place:
             raise Error(f"{folder} holds the work on {other}. Name another folder with --work.")
         _write(noted, self._place)
+        self._known = pool[0].known
         self._pool = [written_out(task, folder) for task in pool]
         self.reviews = Reviews(folder / "reviews.jsonl")
         self.audit: Audit | None = None
@@ -190,7 +194,9 @@ class _Growth:
         accepted = list[Json]()
         with closing(self._collector.make()) as env, suppress(BudgetSpent):
             settings = self._collector.settings
-            planner = Planner(env, settings.agent, self._writer, self.reviews, self._folder, self._rebuilds, number)
+            planner = Planner(
+                env, settings.agent, self._writer, self.reviews, self._folder, self._known, self._rebuilds, number
+            )
             if not plan.exists():
                 planned = planner.plan(self._pool, self._published_walks(), self._cells, count, settings.seed)
                 with progress_bar("Planning", count, self._progress, "task") as bar:
@@ -203,7 +209,7 @@ class _Growth:
                 for task in (written_out(task, self._folder) for task in read_runnable_tasks(plan)):
                     found = planner.accepted(task)
                     accepted += [found | {"attempt": task.get("attempt")}] if found else []
-        return [runnable(task, self._folder) for task in accepted]
+        return [runnable(task, self._folder, self._known) for task in accepted]
 
     def _published_walks(self) -> Sequence[LedgerRow]:
         is_new = not store_at(self._dest).read_for_writing().log

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentnet_wm.collect.applications.records import Applications
 from agentnet_wm.collect.chat import BudgetSpent, ModelFault
 from agentnet_wm.collect.proposers import Agent
 from agentnet_wm.collect.review import Rejected, Review, Reviewable
@@ -71,6 +72,7 @@ class Planner:
     reviews: Reviews
     folder: Path
     """Where the files of the tasks are."""
+    known: Applications
     rebuilds: int
     round: int
 
@@ -78,7 +80,7 @@ class Planner:
         self, pool: Sequence[Json], walks: Sequence[LedgerRow], cells: Sequence[str], count: int, seed: int
     ) -> Iterator[Json]:
         """Each next task is for the cell with the fewest valid walks, counting those that are planned."""
-        read = (runnable(task, self.folder) for task in (*pool, *self._written()))
+        read = (runnable(task, self.folder, self.known) for task in (*pool, *self._written()))
         by_key = {task_key(task.fields): task for task in read}
         every = {key: task.given for key, task in by_key.items()}
         tasks = histories(walks, [Task(task.fields, task.extra) for task in by_key.values()])
@@ -151,7 +153,7 @@ class Planner:
     def _review(self, task: Json, origin: str, version: int, source: str) -> Reviewed:
         verdict, detail = ACCEPTED, None
         try:
-            Review(self.env, runnable(task, self.folder), self.agent).run()
+            Review(self.env, runnable(task, self.folder, self.known), self.agent).run()
         except BatchError as faulty:
             verdict, detail = "faulty task", " ".join(problem.message for problem in faulty.problems)
         except Rejected as rejection:

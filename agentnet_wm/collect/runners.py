@@ -7,23 +7,27 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, wait
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import loky
 
+from agentnet_wm.collect.environments.helper import Helped
 from agentnet_wm.collect.environments.protocol import Environment
+from agentnet_wm.collect.explorer import Explored
 from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.judging import ModelJudge
 from agentnet_wm.collect.model_policy import ModelPolicy
 from agentnet_wm.collect.walker import Attempt, Effort, Walker, WalkSettings
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.version import __version__
-from agentnet_wm.core.work import RayCluster, Threads, progress_bar, usable_cores
+from agentnet_wm.core.work import RayCluster, Threads, progress_bar
 
 MakeEnvironment = Callable[[], Environment]
 
+WORKERS_A_CORE = 2  # a worker waits for its screen to settle about half of the time
 _A_WORKERS_BYTES = 2 << 30
 
 
@@ -34,6 +38,9 @@ class Here:
     def walk(self, attempt: Attempt, stop: threading.Event) -> str | None:
         """Returns why the walk is invalid, if it is."""
         return Walker(self._env, attempt, self._settings, self.effort, stop).walk(self._batch)
+
+    def lacking(self, needs: list[str]) -> list[str]:
+        return self._env.lacking(needs) if isinstance(self._env, Helped) else []
 
     def close(self) -> None:
         self._env.close()
@@ -66,11 +73,23 @@ class OnRay:
         add(self.effort, effort)
         return reason if reason is None else str(reason)
 
+    def lacking(self, needs: list[str]) -> list[str]:
+        """On one node, which stands for all."""
+        try:
+            return list(self._ray.get(self._ray.remote(_lacking_there).remote(self._make, needs)))
+        except self._ray.exceptions.RayError:
+            return []  # the first walk will say what is wrong
+
     def close(self) -> None:
         """Each walk has an environment of its own."""
 
 
 Runner = Here | OnRay
+
+
+def _lacking_there(make: MakeEnvironment, needs: list[str]) -> list[str]:
+    with halting(), closing(make()) as env:
+        return env.lacking(needs) if isinstance(env, Helped) else []
 
 
 def _walk_sent(
@@ -97,7 +116,7 @@ def workers_that_fit(root: Path = Path("/")) -> int:
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             free.append(int((root / "sys/fs/cgroup" / limit).read_text()))
-    return max(1, min(usable_cores(), int(loky.cpu_count()), min(free, default=0) // _A_WORKERS_BYTES))
+    return max(1, min(WORKERS_A_CORE * int(loky.cpu_count()), min(free, default=0) // _A_WORKERS_BYTES))
 
 
 def add(total: Effort, more: Effort) -> Effort:
@@ -109,10 +128,11 @@ def add(total: Effort, more: Effort) -> Effort:
 
 
 def run_all(
-    attempts: Sequence[Attempt], runners: Sequence[Runner], progress: bool
+    attempts: Sequence[Attempt], runners: Sequence[Runner], batch: Path, progress: bool
 ) -> tuple[dict[str, str | None], Effort]:
     """Each walk's id, with why it is invalid. However this ends, it leaves no process."""
     waiting, done = SimpleQueue[Attempt](), dict[str, str | None]()
+    explored, reading = Explored(batch), threading.Lock()
     for attempt in attempts:
         waiting.put(attempt)
 
@@ -120,6 +140,8 @@ def run_all(
         with closing(runner), suppress(Empty):
             while True:
                 attempt = waiting.get_nowait()
+                with reading:
+                    attempt = replace(attempt, explored=explored.so_far())
                 done[attempt.trajectory_id] = runner.walk(attempt, stop)
 
     def total() -> Effort:

@@ -12,6 +12,7 @@ from agentnet_wm.core.errors import Error
 from agentnet_wm.core.geometry import Box, Point
 from agentnet_wm.trees.diffs import tree_in
 from agentnet_wm.trees.element import Node
+from agentnet_wm.trees.nodes import Tree
 from agentnet_wm.trees.targets import Target, target_at
 
 _CONTROLS = {
@@ -53,9 +54,18 @@ class Seen(Mapping[str, object]):
     terminal: TerminalView | None = None
 
     @cached_property
+    def tree(self) -> Tree | None:
+        return tree_in(self.accessibility_tree)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the desktop is known to have no window."""
+        return bool(self.tree and self.tree.root.has("showing") and self.tree.showing.total() == 1)
+
+    @cached_property
     def elements(self) -> list[Control]:
         """Those that are enabled, on the screen, and neither covered nor behind a modal dialog."""
-        if not (self.size and (tree := tree_in(self.accessibility_tree))):
+        if not (self.size and (tree := self.tree)):
             return []
         screen, found = Box(0, 0, *self.size), dict[Point, Control]()
         modal = [window for window in tree.windows() if window.has("modal") and window.has("showing")]

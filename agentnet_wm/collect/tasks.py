@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
+from agentnet_wm.collect.applications.records import Application, Applications, applications_beside, built_in
+from agentnet_wm.collect.guest.documents import MAKERS, maker_of
 from agentnet_wm.core.errors import BatchError, Error, Problem
 from agentnet_wm.core.splits import as_whole_number
 from agentnet_wm.formats.fields import WalkFields
@@ -32,6 +34,7 @@ from agentnet_wm.tasks.task import task_key
 Tasks = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 
 _IDS = ("recording_id", "split_key", "task_id", "id")
+_WITH_FILES = ("files", "site_files")
 _OF_OSWORLD = ("config", "evaluator")
 # The collector finds these out. A list made from an earlier ledger may still have them.
 _RESULTS = {
@@ -46,18 +49,28 @@ _Command = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1,
 _Commands = Annotated[list[_Command], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class _Source(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class _Copied(NamedTuple):
     path: str
 
 
-def _text_or_path(value: object) -> object:
-    """Or each side of the union would give a message of its own."""
-    if isinstance(value, str) or (
-        isinstance(value, dict) and list(value) == ["path"] and isinstance(value["path"], str)
-    ):
-        return value
-    raise ValueError('expected the file\'s text, or {"path": "its/path"}')
+class Made(NamedTuple):
+    """A document, picture or film that the environment makes from this text."""
+
+    text: str
+
+
+def _file(value: object) -> object:
+    match value:
+        case str():
+            return value
+        case {"path": str(path), **others} if not others:
+            return _Copied(path)
+        case {"from": str(text), **others} if not others:
+            return Made(text)
+    raise ValueError('expected the file\'s text, {"path": "its/path"} or {"from": "the text to make it from"}')
+
+
+_Files = dict[str, Annotated[Any, BeforeValidator(_file)]]
 
 
 class _Script(BaseModel):
@@ -65,7 +78,8 @@ class _Script(BaseModel):
     launch: _Commands = []
     conditions: dict[_Command, _Command] = {}
     guards: _Commands = []
-    files: dict[str, Annotated[str | _Source, BeforeValidator(_text_or_path)]] = {}
+    files: _Files = {}
+    site_files: _Files = {}
     solution: _Commands = Field([], repr=False)
 
 
@@ -80,19 +94,38 @@ class RunnableTask:
     setup: list[str]
     launch: list[str]
     conditions: dict[str, str]
-    files: dict[str, bytes]
+    files: dict[str, bytes | Made]
     """By their paths in the home folder."""
+    site_files: dict[str, bytes | Made]
     solution: list[str]
     guards: list[str]
     """The conditions that are met from the start, and only have to stay so."""
+    known: Applications
+    """Any of them may be opened during a walk."""
+
+    @property
+    def applications(self) -> dict[str, Application]:
+        """Those that it launches."""
+        return {name: each for name, each in self.known.items() if each.is_started_by(self.launch)}
+
+    @property
+    def needs(self) -> dict[str, str | None]:
+        """Debian's packages; and paths, each with the command that installs it."""
+        files = (*self.files.items(), *self.site_files.items())
+        makers = (maker_of(name) for name, content in files if isinstance(content, Made))
+        needs: dict[str, str | None] = dict.fromkeys(maker.package for maker in makers if maker)
+        for application in self.applications.values():
+            needs |= dict.fromkeys(application.packages) | application.unpackaged
+        return needs
 
 
 def read_runnable_tasks(tasks: Tasks, for_osworld: bool = False) -> list[RunnableTask]:
     """Raises `BatchError` with every fault."""
     problems: list[Problem] = []
     found: dict[object, RunnableTask] = {}
+    known = applications_for(tasks)
     for origin, values, folder in _entries(tasks, problems):
-        if task := _task(origin, values, folder, for_osworld, problems):
+        if task := _task(origin, values, folder, known, for_osworld, problems):
             key = task_key(task.fields), task.fields.attempt or 1
             if (first := found.setdefault(key, task)) is not task:
                 problems.append(
@@ -105,10 +138,16 @@ def read_runnable_tasks(tasks: Tasks, for_osworld: bool = False) -> list[Runnabl
     return list(found.values())
 
 
-def runnable(values: Json, folder: Path) -> RunnableTask:
+def applications_for(tasks: Tasks) -> Applications:
+    if not isinstance(tasks, str | os.PathLike):
+        return built_in()
+    return applications_beside(root if (root := Path(tasks).expanduser().resolve()).is_dir() else root.parent)
+
+
+def runnable(values: Json, folder: Path, known: Applications) -> RunnableTask:
     """Raises `BatchError`."""
     problems: list[Problem] = []
-    if (task := _task(Origin("the task"), values, folder, False, problems)) is None:
+    if (task := _task(Origin("the task"), values, folder, known, False, problems)) is None:
         raise BatchError(problems, "The task")
     return task
 
@@ -116,7 +155,9 @@ def runnable(values: Json, folder: Path) -> RunnableTask:
 def written_out(task: RunnableTask, folder: Path) -> Json:
     """As a line of a list of tasks in `folder`. A file that is not text is copied there."""
 
-    def entry(content: bytes) -> object:
+    def entry(content: bytes | Made) -> object:
+        if isinstance(content, Made):
+            return {"from": content.text}
         try:
             return content.decode()
         except UnicodeDecodeError:
@@ -125,7 +166,7 @@ def written_out(task: RunnableTask, folder: Path) -> Json:
             return {"path": f"files/{path.name}"}
 
     script = {name: getattr(task, name) for name in _Script.model_fields}
-    script["files"] = {name: entry(content) for name, content in task.files.items()}
+    script |= {key: {name: entry(content) for name, content in script[key].items()} for key in _WITH_FILES}
     fields = task.fields.model_dump(exclude_none=True)
     return {
         "recording_id": fields.pop("split_key"),
@@ -157,8 +198,10 @@ def _entries(tasks: Tasks, problems: list[Problem]) -> Iterator[tuple[Origin, Js
             yield Origin(label), values, path.parent
 
 
-def _task(origin: Origin, given: Json, folder: Path, for_osworld: bool, problems: list[Problem]) -> RunnableTask | None:
-    known = len(problems)
+def _task(
+    origin: Origin, given: Json, folder: Path, known: Applications, for_osworld: bool, problems: list[Problem]
+) -> RunnableTask | None:
+    earlier = len(problems)
     names = (*_IDS, *WalkFields.model_fields, *_Script.model_fields)
     values = {key: value for key, value in respelled(given, names).items() if value is not None and key not in _RESULTS}
     ids = [values.pop(name) for name in _IDS if name in values]
@@ -175,7 +218,11 @@ def _task(origin: Origin, given: Json, folder: Path, for_osworld: bool, problems
         problems.append(origin.problem("instruction is missing."))
     if any([values.pop(key, None) for key in _OF_OSWORLD]) and not for_osworld:  # noqa: C419 - each is taken out
         problems.append(origin.problem("this is a task of OSWorld's. Collect it in Python, with env=wm.OSWorld(...)."))
-    if script and for_osworld and (script.setup or script.launch or script.conditions or script.files):
+    if (
+        script
+        and for_osworld
+        and (script.setup or script.launch or script.conditions or script.files or script.site_files)
+    ):
         problems.append(origin.problem("OSWorld takes config and evaluator, not setup, launch, conditions or files."))
     for key in () if for_osworld else values:  # a task whose conditions were not seen would be walked for nothing
         near = get_close_matches(key.lower(), [*_Script.model_fields, "hint_text"], 1, 0.8)
@@ -183,18 +230,18 @@ def _task(origin: Origin, given: Json, folder: Path, for_osworld: bool, problems
             problems.append(origin.problem(f"{key} is no field of a task. Did you mean {meant}?"))
     unknown = [name for name in script.guards if name not in script.conditions] if script else []
     problems += (origin.problem(f"the guard {name!r} is not the name of a condition.") for name in unknown)
-    files = dict(_files(script.files, folder, origin, problems)) if script else {}
-    if not (fields and script) or len(problems) > known:
+    files = {key: dict(_files(getattr(script, key, {}), folder, origin, problems)) for key in _WITH_FILES}
+    if not (fields and script) or len(problems) > earlier:
         return None
     fields = fields.model_copy(update={"split_key": as_whole_number(str(fields.split_key))})
     fields = fields.model_copy(update={"condition_count": len(script.conditions)} if script.conditions else {})
-    scripted: dict[str, Any] = vars(script) | {"files": files}
-    return RunnableTask(fields, values, given, origin, **scripted)
+    scripted: dict[str, Any] = vars(script) | files
+    return RunnableTask(fields, values, given, origin, known=known, **scripted)
 
 
 def _files(
-    given: Mapping[str, str | _Source], folder: Path, origin: Origin, problems: list[Problem]
-) -> Iterator[tuple[str, bytes]]:
+    given: Mapping[str, str | _Copied | Made], folder: Path, origin: Origin, problems: list[Problem]
+) -> Iterator[tuple[str, bytes | Made]]:
     for name, content in given.items():
         path = PurePosixPath(name.removeprefix("~/"))
         if path.is_absolute() or ".." in path.parts or not path.name or "\0" in name:
@@ -203,6 +250,10 @@ def _files(
             )
         elif isinstance(content, str):
             yield str(path), content.encode()
+        elif isinstance(content, Made):
+            if not maker_of(name):
+                problems.append(origin.problem(f"{name} cannot be made from a text. These can: {' '.join(MAKERS)}."))
+            yield str(path), content
         elif "\0" in content.path or leaves(source := folder / content.path.replace("\\", "/"), folder.resolve()):
             problems.append(origin.problem(f"{content.path} lies outside the folder of the tasks. Copy it there."))
         else:

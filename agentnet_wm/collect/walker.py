@@ -17,7 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentnet_wm.actions.canonical import canonical
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for, ending_of
-from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, TerminalView
+from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, Keeping, TerminalView
+from agentnet_wm.collect.explorer import EXPLORER, Explorer
 from agentnet_wm.collect.fingerprints import digest_of
 from agentnet_wm.collect.halts import halt_if_the_machine_failed
 from agentnet_wm.collect.judging import ModelJudge, Taken, by_checks
@@ -26,7 +27,7 @@ from agentnet_wm.collect.proposers import DIVERSE, SAMPLED, UNIFORM, Agent, unif
 from agentnet_wm.collect.recorder import Recorder, discard, environment_hash
 from agentnet_wm.collect.search import Search, Visit, after_last_progress, feedback, first_break
 from agentnet_wm.collect.state import Proposal, Seen, State
-from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.collect.tasks import Made, RunnableTask
 from agentnet_wm.core.errors import Error
 from agentnet_wm.formats.files import Json
 from agentnet_wm.screens.decoding import Pixels, pixel_hash
@@ -55,6 +56,8 @@ class WalkSettings:
     """What the ledger says of the walker."""
     recipe: str
     """A digest of what the user chose. Unlike `walker_version`, it outlasts an upgrade of this package."""
+    explores: bool
+    """Whether the explorer walks. With no agent either, `uniform-element` does."""
 
     def fields_for(self, task: RunnableTask) -> Json:
         """A model's server may turn out to refuse a parameter, so these are final only when the walk is."""
@@ -63,7 +66,10 @@ class WalkSettings:
             sent = self.agent.parameters
             version = digest_of([own["walker_version"], sent.get("temperature"), sent.get("response_format")])
             own = own | {"walker_version": version, "policy_parameters": sent}
-        files = {name: hashlib.sha256(content).hexdigest() for name, content in task.files.items()}
+        files = {
+            name: content.text if isinstance(content, Made) else hashlib.sha256(content).hexdigest()
+            for name, content in (*task.files.items(), *((f"/{name}", each) for name, each in task.site_files.items()))
+        }
         script = [
             task.setup,
             task.launch,
@@ -81,6 +87,8 @@ class Attempt:
     task: RunnableTask
     number: int
     trajectory_id: str
+    explored: frozenset[str] = frozenset()
+    """By the walks that had finished when it began."""
 
 
 @dataclass
@@ -108,6 +116,7 @@ class Walker:
         self._feedback: str | None = None
         self._proposed, self._dropped = Counter[str](), defaultdict[str, Counter[str]](Counter)
         self._shown: Seen | None = None
+        self._explorer: Explorer | None = None
         self._has_moved = False
         """Whether the environment has left the state that was saved last."""
 
@@ -129,6 +138,8 @@ class Walker:
                 reason = " ".join(_described(error).split())[:500]
                 if self._shown and self._shown.screenshot:
                     (recorder.folder / _LAST_SCREEN).write_bytes(self._shown.screenshot)
+            if self._explorer:
+                self._explorer.save(recorder.folder)
             dropped = {origin: dict(reasons) for origin, reasons in self._dropped.items()}
             final = self._settings.fields_for(task) | own
             recorder.update(**{key: value for key, value in final.items() if value != given[key]})
@@ -162,6 +173,8 @@ class Walker:
         recorder.update(solved_at_setup=start.checked and not start.unmet)
         if start.checked and not start.unmet:
             return self._verdict("solved at set-up") | {"stop_reason": "solved at set-up"}
+        if self._settings.explores:
+            self._explorer = Explorer(self._task, start.seen, self._attempt.explored)
         return self._tries(recorder)
 
     def _tries(self, recorder: Recorder) -> Json:
@@ -192,19 +205,12 @@ class Walker:
     def _steps(self, recorder: Recorder) -> str:
         """Returns why they ended."""
         while len(self._here.path) <= self._settings.steps and self._spent < self._settings.actions:
-            main, branches = self._explore()
-            if main is None and not self._spent:
-                raise EnvironmentFault(f"the first screen has no element to click: see {_LAST_SCREEN} in its folder")
-            if main is None:
+            choices, branches = self._explore()
+            if not choices and not self._spent:
+                raise EnvironmentFault(f"the first screen shows nothing to act on: see {_LAST_SCREEN} in its folder")
+            if not choices:
                 return "no element"
-            if self._needs_undo and not self._restored(2 * _TRIES):
-                self._drop(branches, "not restored")
-                raise EnvironmentFault(f"the screen before step {self._spent} could not be restored")
-            try:
-                after = self._tried(main)
-            except Error as fault:
-                self._drop(branches, "failed")
-                raise EnvironmentFault(f"step {self._spent} failed: {fault}") from None
+            main, after = self._take(choices, branches)
             for origin, (action, words), outcome in branches:
                 recorder.branch(action, _files_of(outcome), candidate_origin=origin, action_nl=words)
             number = recorder.step(main.action, _files_of(after), action_nl=main.words)
@@ -219,6 +225,28 @@ class Walker:
                 return ending
         return "step limit"
 
+    def _take(self, choices: list[Proposal], branches: list[_Branch]) -> tuple[Proposal, Seen]:
+        """The first choice that gives the screen that it gave on a copy, since later copies have to make that again.
+
+        The one that is taken is a branch no longer.
+        """
+        for main in choices[:_TRIES]:
+            if self._needs_undo and not self._restored(2 * _TRIES):
+                self._drop(branches, "not restored")
+                raise EnvironmentFault(f"the screen before step {self._spent} could not be restored")
+            try:
+                after = self._tried(main)
+            except Error as fault:
+                self._drop(branches, "failed")
+                raise EnvironmentFault(f"step {self._spent} failed: {fault}") from None
+            foreseen = next((branch for branch in branches if branch.proposal is main), None)
+            if not (foreseen and isinstance(self._env, Forking)) or foreseen.after.digest == after.digest:
+                break
+        if foreseen:
+            branches[:] = (branch for branch in branches if branch is not foreseen)
+            self._proposed[foreseen.origin] -= 1
+        return main, after
+
     @property
     def _now(self) -> Seen:
         return self._here.seen
@@ -227,18 +255,20 @@ class Walker:
     def _needs_undo(self) -> bool:
         return bool(self._settings.branches or self._settings.rollbacks)
 
-    def _explore(self) -> tuple[Proposal | None, list[_Branch]]:
-        """The policy thinks while the branches that need no policy are tried."""
+    def _explore(self) -> tuple[list[Proposal], list[_Branch]]:
+        """The main action, and any to fall back on. The policy thinks while the branches that need none are tried."""
         agent, count, task = self._settings.agent, self._settings.branches, self._task.fields
         chance = random.Random(
             f"{self._settings.seed} {task.split_key} {task.pool} {self._attempt.number} {self._spent}"
         )
+        if self._explorer:
+            return self._look_ahead(self._explorer, count, chance)
         with self._timed("listing elements"):
             drawn = uniform(self._now, count + (not agent), chance)
         branches: list[_Branch] = []
         if not agent:
             self._branch(UNIFORM, drawn[1:], len(drawn[1:]), None, branches)
-            return next(iter(drawn), None), branches
+            return drawn[:1], branches
         history = tuple(visit.proposal.action for visit in self._here.path[1:])
         state = State(str(task.instruction), task.hint_text, self._now, history, self._feedback)
         chosen = _meanwhile(lambda: agent.choose(state))
@@ -259,7 +289,23 @@ class Walker:
         branches = [each for each in branches if each not in repeats]
         for origin, proposals in ((SAMPLED, sampled), (DIVERSE, diverse)):
             self._branch(origin, self._awaited(proposals, "the policy failed"), count, main, branches)
-        return main, branches
+        return [main], branches
+
+    def _look_ahead(
+        self, explorer: Explorer, count: int, chance: random.Random
+    ) -> tuple[list[Proposal], list[_Branch]]:
+        """One more than the branches is tried, and the best of them becomes the main action."""
+        with self._timed("listing elements"):
+            drawn = explorer.propose(self._now, (self._here.parent or self._here).seen, count + 1, chance)
+        tried, worth = list[_Branch](), dict[Proposal, float]()
+        for proposal in drawn if count else ():
+            self._branch(EXPLORER, [proposal], 1, None, tried)
+            if tried and tried[-1].proposal is proposal:
+                worth[proposal] = explorer.worth(proposal, tried[-1].after)
+                if isinstance(self._env, Keeping) and worth[proposal] == max(worth.values()):
+                    self._env.keep_copy()
+        best = sorted((each for each in worth if worth[each] >= 0), key=lambda each: -worth[each])
+        return best or ([each for each in drawn if each not in worth] + drawn)[:1], tried
 
     def _branch(
         self, origin: str, proposals: list[Proposal], asked: int, main: Proposal | None, kept: list[_Branch]

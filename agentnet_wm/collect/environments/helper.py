@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import socket
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from agentnet_wm.actions.gestures import Action
 from agentnet_wm.collect.environments.events import events_of
 from agentnet_wm.collect.environments.protocol import Checked, EnvironmentFault
-from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.collect.guest.installed import lacking
+from agentnet_wm.collect.tasks import Made, RunnableTask
 from agentnet_wm.screens.decoding import Pixels
 from agentnet_wm.trees.nodes import MAX_TREE_BYTES
 
@@ -22,6 +24,7 @@ GUEST = Path(__file__).parents[1] / "guest"
 QUIET = 0.6  # seconds without a change. A tooltip takes half a second to come.
 _COMMAND_SECONDS = 60
 _LONGEST_LINE = 1 << 20
+_MOST_BYTES = 200 << 20
 
 
 class Helper:
@@ -85,11 +88,29 @@ class Helped:
         """The start of each of the task's files, by its path."""
         return {str(path): str(text) for path, text in json.loads(self._helper.ask("files", most=1 << 27)).items()}
 
-    def _prepare(self) -> str:
+    def lacking(self, needs: list[str]) -> list[str]:
+        """Those of the packages and paths that are not installed."""
+        return lacking(needs)
+
+    def _take(self, task: RunnableTask) -> None:
+        self._task, self._made = task, dict[tuple[str, Made], bytes]()
+
+    def _prepare(self) -> object:
         task = self._task
-        files = {name: base64.b64encode(content).decode() for name, content in task.files.items()}
-        given: dict[str, Any] = {"files": files, "setup": task.setup, "launch": task.launch}
-        return str(self._helper.ask("prepare", _time_for(task.setup + task.launch), seconds=_COMMAND_SECONDS, **given))
+        made = {name: content.text for name, content in task.files.items() if isinstance(content, Made)}
+        given: dict[str, Any] = {"files": self._encoded(task.files), "setup": task.setup, "launch": task.launch}
+        limit = _time_for(task.setup + task.launch)
+        home = str(self._helper.ask("prepare", limit, made=list(made), seconds=_COMMAND_SECONDS, **given))
+        return [home, made] if made else home
+
+    def _encoded(self, files: Mapping[str, bytes | Made]) -> dict[str, str]:
+        """Each is made once, so that every copy of the environment gets the same bytes."""
+        found = {}
+        for name, content in files.items():
+            if isinstance(content, Made) and (name, content) not in self._made:
+                self._made[name, content] = self._helper.ask("make", most=_MOST_BYTES, path=name, text=content.text)
+            found[name] = base64.b64encode(self._made[name, content] if isinstance(content, Made) else content).decode()
+        return found
 
 
 class HelpedDesktop(Helped):
@@ -111,12 +132,26 @@ class HelpedDesktop(Helped):
     def _open(self, patience: float) -> None:
         self._helper.ask("open", width=self._size[0], height=self._size[1], patience=patience)
 
+    def _install(self) -> None:
+        self._helper.ask("install", applications=[each.model_dump(mode="json") for each in self._task.known.values()])
+
+    def _first_run(self, command: str) -> bytes:
+        return bytes(self._helper.ask("first_run", _time_for([command]), _MOST_BYTES, command=command, seconds=120))
+
+    def _prepare(self) -> object:
+        task = self._task
+        if site := self._encoded(task.site_files):
+            self._helper.ask("serve", files=site)
+        records = {name: each.model_dump(mode="json") for name, each in task.applications.items()}
+        return {"size": self._size, "home": super()._prepare(), "site": site, "launch": task.launch, **records}
+
     def _send(self, action: Action) -> None:
         events = events_of(action)
         self._helper.ask("act", 120 + len(events), events=events)
 
-    def _settle(self, expected: int | None = None) -> int:
-        return int(self._helper.ask("settle", quiet=QUIET, expected=expected))
+    def _settle(self, expected: Sequence[int] = ()) -> tuple[int, ...]:
+        """The screen's checksum; several if it blinks, and none if it never came to rest."""
+        return tuple(map(int, self._helper.ask("settle", quiet=QUIET, expected=expected)))
 
 
 def _time_for(commands: list[str]) -> float:

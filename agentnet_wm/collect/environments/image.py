@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from agentnet_wm.collect.environments.packages import APPLICATIONS, DESKTOP, require
+from agentnet_wm.collect.environments.packages import DESKTOP, built_in_needs, require
 from agentnet_wm.core.errors import Error
 from agentnet_wm.stores.cache import cache_root
 
@@ -36,11 +36,16 @@ def is_built(folder: Path) -> bool:
 
 
 def build_image(folder: Path, packages: Iterable[str] = (), mirror: str | None = None) -> None:
-    """A Debian system with the desktop, the examples' applications and `packages`."""
+    """A Debian system with the desktop, the known applications and `packages`.
+
+    An application that Debian lacks is copied from this machine, if it is there.
+    """
     require({"mmdebstrap": "mmdebstrap", "squashfs-tools-ng": "tar2sqfs"}, "Building the image")
     for name in (name for name in packages if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name)):
         raise Error(f"{name!r} is not the name of a Debian package.")
     suite, sources = (_SUITE, [mirror]) if mirror else _sources_of_this_machine()
+    known = [need for need in built_in_needs() if not need.startswith("/")]
+    copied = [Path(need) for need in built_in_needs() if need.startswith("/") and Path(need).exists()]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         work = Path(temporary)
@@ -51,10 +56,11 @@ def build_image(folder: Path, packages: Iterable[str] = (), mirror: str | None =
         arguments = [
             "--variant=essential",
             "--architectures=amd64",
-            f"--include={','.join((*_SYSTEM, *DESKTOP, *APPLICATIONS, *packages))}",
+            f"--include={','.join((*_SYSTEM, *DESKTOP, *known, *packages))}",
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _LEFT_OUT),
             f"--essential-hook=sync-in {shlex.quote(str(work / 'settings'))} /",
             '--customize-hook=mkdir -p "$1/home/user" && touch "$1/etc/machine-id"',
+            *(f"--customize-hook=copy-in {path} {path.parent}" for path in copied),
             *(f"--customize-hook=download /{name} {shlex.quote(str(work / name))}" for name in (KERNEL, INITRD)),
         ]
         with subprocess.Popen(["mmdebstrap", *arguments, suite, "-", *sources], stdout=subprocess.PIPE) as system:

@@ -59,3 +59,11 @@ class Forking(Protocol):
 
     def fork(self, saved: object) -> None:
         """Go on in a copy of the present state, which is `saved`. Restoring that returns to the original."""
+
+
+@runtime_checkable
+class Keeping(Protocol):
+    """One whose copies are costly to make."""
+
+    def keep_copy(self) -> None:
+        """The main path may take this copy's action too. The copy can then serve a branch of the next step."""

@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from agentnet_wm.collect.environments.helper import GUEST, Helper
+from agentnet_wm.collect.guest.installed import packages
 from agentnet_wm.collect.halts import Halt
 from agentnet_wm.core.errors import Error
 
@@ -18,20 +20,20 @@ MEMORY = 2
 
 # What programs need of the system. The rest of /etc may hold the owner's names and keys.
 _SHOWN = (
-    "/usr", "/etc/alternatives", "/etc/fonts", "/etc/gtk-3.0", "/etc/ld.so.cache", "/etc/libreoffice", "/etc/magic",
-    "/etc/mime.types", "/etc/X11", "/etc/xdg", "/var/cache/fontconfig", "/var/lib/libreoffice", "/var/lib/openbox",
-    "/var/spool/libreoffice",
+    "/usr", "/etc/alternatives", "/etc/fonts", "/etc/gimp", "/etc/gtk-3.0", "/etc/ld.so.cache", "/etc/libreoffice",
+    "/etc/magic", "/etc/mime.types", "/etc/X11", "/etc/xdg", "/var/cache/fontconfig", "/var/lib/libreoffice",
+    "/var/lib/openbox", "/var/spool/libreoffice",
 )  # fmt: skip
 _WRITABLE = ("/home/user", "/tmp", "/var/tmp", "/dev/shm")
 _ROOM = 256 << 20  # in each of those. It is fixed, since file managers show the free space.
 _MOST_THREADS = 2000
-_LOOK_EVERY = 0.05  # seconds
+_LOOK_EVERY = 0.2  # seconds
 _USE = re.compile(rb"^(RssAnon|RssShmem|VmSwap|Threads):\s*(\d+)", re.MULTILINE)
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 class Sandbox:
-    """The one of the main path, and at times a second one for a branch."""
+    """The one of the main path, and copies for branches."""
 
     def __init__(self, memory: float, *arguments: str) -> None:
         """`arguments` are the helper's."""
@@ -41,29 +43,30 @@ class Sandbox:
 
     def restart(self) -> Helper:
         self._keep(0)
+        self._forked_at = None
         return self._add()
 
-    def fork(self, state: object) -> Helper:
-        """A second one, while the first waits in `state`."""
-        self._keep(1)
+    def fork(self, state: object, spared: Collection[Helper] = (), again: Helper | None = None) -> Helper:
+        """A new copy, or one that serves `again`, while the first waits in `state`. Other copies end unless spared."""
+        self._keep(1, [*spared, again])
         self._forked_at = state
-        return self._add()
+        return again or self._add()
 
-    def back_to(self, state: object) -> Helper | None:
-        """Ends the second. Returns the helper of the first, if that has waited in `state`."""
+    def back_to(self, state: object, spared: Collection[Helper] = ()) -> Helper | None:
+        """Returns the helper of the first, if that has waited in `state`."""
         has_waited, self._forked_at = self._forked_at is state, None
-        self._keep(1)
+        self._keep(1, spared)
         return self._boxes[0].helper if has_waited else None
 
     def stop(self) -> None:
         for box in self._boxes[:]:
             box.stop()
 
-    def _keep(self, count: int) -> None:
-        while self._boxes[count:]:
-            (box := self._boxes.pop()).stop()
+    def _keep(self, count: int, spared: Collection[Helper | None] = ()) -> None:
+        for box in [box for box in self._boxes[count:] if box.helper not in spared]:
+            box.stop()
             box.helper.close()
-        self._forked_at = None
+            self._boxes.remove(box)
 
     def _add(self) -> Helper:
         self._boxes.append(box := _Box(self._command, self._memory))
@@ -149,8 +152,6 @@ def _command(*sized: str) -> list[str]:
 
 
 @cache
-def system_packages() -> list[str]:
+def system_packages() -> dict[str, str]:
     """The sandbox sees all of them."""
-    status = Path("/var/lib/dpkg/status")
-    text = status.read_text(errors="replace") if status.exists() else ""
-    return re.findall(r"^(?:Package|Version): (.*)", text, re.MULTILINE)
+    return packages()

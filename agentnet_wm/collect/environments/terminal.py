@@ -50,7 +50,10 @@ class Terminal(Helped):
         self._sandbox, self._memory = Sandbox(memory, "terminal"), memory
 
     def start(self, task: RunnableTask) -> object:
-        self._task, self._helper, self._lines, self._pieces = task, self._sandbox.restart(), "", _Pieces()
+        if task.site_files:
+            raise EnvironmentFault("only a desktop serves site_files")
+        self._take(task)
+        self._helper, self._lines, self._pieces = self._sandbox.restart(), "", _Pieces()
         return {"terminal": True, "system": system_packages(), "home": self._prepare()}
 
     def screen(self) -> TerminalView:

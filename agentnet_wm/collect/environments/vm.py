@@ -24,7 +24,7 @@ from agentnet_wm.core.errors import Error
 _QEMU = "qemu-system-x86_64"
 _PATIENCE = {"kvm": 1, "tcg": 8}
 _KVM_TRIAL = 8  # seconds for the kernel to start
-_MEMORY = "1024"
+_MEMORY = "2048"
 _BOOTED = "booted"
 
 
@@ -39,8 +39,20 @@ class VirtualMachine(HelpedDesktop):
             raise Error(f"There is no image in {image}. Build it with `agentnet-wm build-vm`.")
 
     def start(self, task: RunnableTask) -> object:
+        self._take(task)
+        self._afresh()
+        self._install()
+        prepared = self._prepare()
+        self._settle()
+        return {"vm": prepared, "system": _digest_of(self._image / ROOT)}
+
+    def lacking(self, needs: list[str]) -> list[str]:
+        self._afresh()
+        absent = self._helper.ask("lacking", needs=needs)
+        return [need for need in needs if need in absent]
+
+    def _afresh(self) -> None:
         """It boots once, and later tasks start from the snapshot of that."""
-        self._task = task
         if self._process and self._process.poll() is None and self._helper.is_open:
             self.restore(_BOOTED)
             while self._saved:
@@ -50,9 +62,6 @@ class VirtualMachine(HelpedDesktop):
                 self._boot()
             except (EnvironmentFault, subprocess.CalledProcessError) as fault:
                 raise Halt(f"The virtual machine does not start: {fault}.") from None
-        home = self._prepare()
-        self._settle()
-        return {"vm": self._size, "system": _digest_of(self._image / ROOT), "home": home, "launch": task.launch}
 
     def act(self, action: Action) -> None:
         self._send(action)

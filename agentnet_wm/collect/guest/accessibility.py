@@ -3,11 +3,11 @@
 The usual library waits for each answer in turn. This sends all the questions for one level of the tree at once.
 """
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -28,7 +28,7 @@ _SHOWING, _MAKES_CHILDREN_ON_DEMAND = 1 << 25, 1 << 31
 _MOST_CHILDREN, _MOST_ELEMENTS, _MOST_DEPTH, _MOST_TEXT = 500, 5000, 60, 10_000
 _ROWS, _COLUMNS = 20, 8  # of a spreadsheet, which has billions of cells
 _AT_ONCE = 100  # the bus limits the replies that are waited for
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffc\ufffe\uffff]")  # U+FFFC stands for a child
 
 _KINDS: dict[Address, tuple[str, set[str]]] = {}
 """Each element's role and interfaces, which last."""
@@ -46,7 +46,8 @@ class _Box(NamedTuple):
         return self.y <= other.y and other.y + other.height <= self.y + self.height
 
 
-def read_tree(seconds: float) -> str:
+def read_tree(seconds: float, noise: Sequence[re.Pattern[str]], is_bare: bool) -> str:
+    """`is_bare` tells a desktop with no window from one whose applications say nothing."""
     declared = {
         f"xmlns:{key}": f"https://accessibility.ubuntu.example.org/ns/{name}" for key, name in _NAMESPACES.items()
     }
@@ -62,6 +63,11 @@ def read_tree(seconds: float) -> str:
     for depth in range(_MOST_DEPTH):
         if level := level[: _MOST_ELEMENTS - reader.count]:
             level = reader.read(level, are_applications=depth == 0)
+    if is_bare or any(len(application) for application in root):
+        root.set("st:showing", "true")  # so that this tree can be compared with another
+    for element, pattern in product(root.iter(), noise):
+        element.text = element.text and pattern.sub("", element.text)
+        element.attrib |= {"name": pattern.sub("", name)} if (name := element.get("name")) else {}
     root[:] = sorted(root, key=lambda application: application.get("name", ""))
     return tostring(root, encoding="unicode")
 
@@ -169,7 +175,8 @@ class _Reader:
 
 @cache
 def _bus() -> Any:
-    return dbus.bus.BusConnection(os.environ["AT_SPI_BUS_ADDRESS"])
+    address = dbus.SessionBus().call_blocking("org.a11y.Bus", "/org/a11y/bus", "org.a11y.Bus", "GetAddress", "", ())
+    return dbus.bus.BusConnection(address)
 
 
 def _question(address: Address, method: str, signature: str = "", *arguments: Any) -> Question:
@@ -182,4 +189,4 @@ def _property(address: Address, interface: str, name: str) -> Question:
 
 
 def _text(value: object) -> str:
-    return _NOT_XML.sub("", str(value or "")[:_MOST_TEXT])
+    return _NOT_TEXT.sub("", str(value or "")[:_MOST_TEXT])

@@ -41,11 +41,16 @@ class TaskCommands:
         os.environ.update(VARIABLES)
         os.chdir(HOME)
 
-    def prepare(self, files: dict[str, str], setup: list[str], launch: list[str], seconds: float) -> str:
-        """Returns a digest of the home folder as the set-up left it."""
-        for name, content in files.items():
-            (HOME / name).parent.mkdir(parents=True, exist_ok=True)
-            (HOME / name).write_bytes(base64.b64decode(content))
+    def make(self, path: str, text: str) -> bytes:
+        from .documents import made
+
+        return made(path, text)
+
+    def prepare(
+        self, files: dict[str, str], made: list[str], setup: list[str], launch: list[str], seconds: float
+    ) -> str:
+        """Returns a digest of the home folder as the set-up left it, but for what is `made`, which holds the time."""
+        write_files(HOME, files)
         for number, command in enumerate(setup, 1):
             status, said = self._run(command, seconds)
             if status:
@@ -53,7 +58,8 @@ class TaskCommands:
         digest = hashlib.sha256()
         for path in sorted([HOME, *HOME.rglob("*")]):
             os.utime(path, (_LONG_AGO, _LONG_AGO), follow_symlinks=False)
-            digest.update(os.fsencode(path) + b"\0" + hashlib.sha256(_content(path)).digest())
+            content = b"" if str(path.relative_to(HOME)) in made else _content(path)
+            digest.update(os.fsencode(path) + b"\0" + hashlib.sha256(content).digest())
         for number, command in enumerate(launch, 1):
             self._launch(number, command, seconds)
         return digest.hexdigest()
@@ -139,6 +145,12 @@ class Running:
     def _close(self) -> None:
         self.read_to_the_end()
         os.close(self._pipe)
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(base64.b64decode(content))
 
 
 def _content(path: Path, most: int = -1) -> bytes:

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from Xlib import XK, X, Xatom, display
+from Xlib import XK, X, Xatom, display, error
 from Xlib.ext import xtest
 
 _DOUBLE_CLICK, _NEAR = 0.55, 16  # two clicks within this time and distance would be taken for one double click
@@ -32,6 +33,24 @@ class Hands:
     def windows(self) -> set[int]:
         listed = self._root.get_full_property(self._display.intern_atom("_NET_CLIENT_LIST"), X.AnyPropertyType)
         return set(listed.value) if listed else set()
+
+    def shown(self) -> list[int]:
+        """The windows that are on the screen, from back to front. A menu is one."""
+        found = []
+        for window in self._root.query_tree().children:
+            with suppress(error.XError):  # it has just gone
+                if window.get_attributes().map_state == X.IsViewable and window.get_geometry().width > 1:
+                    found.append(window.id)
+        return found
+
+    def pointer(self) -> tuple[int, int]:
+        return (now := self._root.query_pointer()).root_x, now.root_y
+
+    def held(self) -> list[object]:
+        """The buttons and locks that are down, and which windows have the keyboard and the clipboards."""
+        names = ("CLIPBOARD", "PRIMARY")
+        owners = [self._display.get_selection_owner(self._display.get_atom(name)) for name in names]
+        return [self._root.query_pointer().mask, self._display.get_input_focus().focus, owners]
 
     def send(self, events: list[list[Any]]) -> None:
         for name, *arguments in events:
