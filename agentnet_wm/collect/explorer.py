@@ -3,6 +3,7 @@
 import hashlib
 import random
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,13 +31,14 @@ class Explorer:
         self._words = re.findall(r"[^\W\d_]{3,}", str(task.fields.instruction)) or ["note"]
         self._applications, self._at_first = _applications(first), _named(first)
         self._earlier, self._own = earlier, set[str]()
+        self._is_in_a_menu = False
 
     def propose(self, seen: Seen, previous: Seen, count: int, chance: random.Random) -> list[Proposal]:
         """Those that may only open a menu come first, as their copy of the desktop may serve again."""
         screen, appeared = _screen_key(seen), _named(seen) - _named(previous)
         moves = list(moves_on(seen, self._shortcuts, self._words, chance))
-        is_in_a_menu = any(role in MENU_ITEMS for role, _ in _named(seen) - self._at_first)
-        if is_in_a_menu:  # anything else would only close it
+        self._is_in_a_menu = any(role in MENU_ITEMS for role, _ in _named(seen) - self._at_first)
+        if self._is_in_a_menu:  # anything else would only close it
             moves = [move for move in moves if move.role in (*MENU_ITEMS, "menu")] + moves_in_a_menu()
         if count == 1:  # nothing is tried ahead, so only its name can tell
             moves = [move for move in moves if not _CLOSES.search(move.name)]
@@ -60,13 +62,14 @@ class Explorer:
         return [Proposal(move.action) for move in drawn]
 
     def worth(self, proposal: Proposal, after: Seen) -> float:
-        """Of going on from there. It is below 0 where an application has been closed."""
-        if after.is_bare or not self._applications <= _applications(after):
-            return -1
+        """Of going on from there. It is below 0 where an application has been closed, or the time of day shows."""
         showing = after.tree.showing if after.tree else {}
-        has_news = any(not self._knows(identity[1:]) for identity, _ in showing)
+        if after.is_bare or not self._applications <= _applications(after) or _tells_the_time(after):
+            return -1
+        news = {role for (_, role, name), _ in showing if not self._knows((role, name))}
+        is_only_browsing = self._is_in_a_menu and news <= {*MENU_ITEMS, "menu", "separator"}
         luck = random.Random(proposal.action).random()  # among equals, and the same in every run
-        return 2 * (not self._knows(_screen_key(after))) + 0.4 * has_news + luck
+        return 2 * (not self._knows(_screen_key(after))) + 0.4 * bool(news and not is_only_browsing) + luck
 
     def save(self, folder: Path) -> None:
         (folder / _MEMORY_FILE).write_text("\n".join(sorted(self._own - self._earlier)), "ascii")
@@ -100,6 +103,13 @@ def _named(seen: Seen) -> set[tuple[str, str]]:
 
 def _applications(seen: Seen) -> set[str]:
     return {identity[0] for identity, _ in seen.tree.showing} - {""} if seen.tree else set()
+
+
+def _tells_the_time(seen: Seen) -> bool:
+    """As a new comment or file does. A minute later, no copy of the desktop would show the same."""
+    moments = (time.gmtime(time.time() - ago) for ago in (0, 60))  # a desktop's zone is UTC
+    times = "|".join(f"(?:{now.tm_hour}|{(now.tm_hour - 1) % 12 + 1}):{now.tm_min:02d}" for now in moments)
+    return bool(re.search(rf"(?<![\d:])0?(?:{times})(?!\d)", seen.accessibility_tree or ""))
 
 
 def _screen_key(seen: Seen) -> str:

@@ -27,7 +27,7 @@ _BESIDES_A_CLICK = {
 # These hold content, and what happens depends on where in them the pointer is.
 _SURFACES = (
     "paragraph", "heading", "shape", "static", "drawing-area", "document-text", "document-web", "document-presentation",
-    "document-spreadsheet", "tree-table", "table", "tree", "list",
+    "document-spreadsheet", "tree-table", "table", "tree", "list", "text",
 )  # fmt: skip
 _KEYS = ("tab", "down", "right", "enter", "esc", "end", "delete", "backspace")
 _KEYS_IN_A_MENU = ("down", "up", "right", "left", "esc")

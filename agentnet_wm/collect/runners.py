@@ -14,8 +14,7 @@ from queue import Empty, SimpleQueue
 
 import loky
 
-from agentnet_wm.collect.environments.helper import Helped
-from agentnet_wm.collect.environments.protocol import Environment
+from agentnet_wm.collect.environments.protocol import Environment, Installed
 from agentnet_wm.collect.explorer import Explored
 from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.judging import ModelJudge
@@ -40,7 +39,7 @@ class Here:
         return Walker(self._env, attempt, self._settings, self.effort, stop).walk(self._batch)
 
     def lacking(self, needs: list[str]) -> list[str]:
-        return self._env.lacking(needs) if isinstance(self._env, Helped) else []
+        return self._env.lacking(needs) if isinstance(self._env, Installed) else []
 
     def close(self) -> None:
         self._env.close()
@@ -89,7 +88,7 @@ Runner = Here | OnRay
 
 def _lacking_there(make: MakeEnvironment, needs: list[str]) -> list[str]:
     with halting(), closing(make()) as env:
-        return env.lacking(needs) if isinstance(env, Helped) else []
+        return env.lacking(needs) if isinstance(env, Installed) else []
 
 
 def _walk_sent(

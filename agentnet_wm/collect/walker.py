@@ -38,6 +38,7 @@ _Result = TypeVar("_Result")
 SOURCE = "collect"
 _LAST_SCREEN = "last-screen.png"
 _NO_VERDICT = "no verdict, as its task has no conditions and no model judges it"
+_NOT_REPEATABLE = "screen cannot be made again"
 _TRIES = 3  # to restore a screen. The main action gets twice as many, since the walk depends on it.
 
 
@@ -117,6 +118,8 @@ class Walker:
         self._proposed, self._dropped = Counter[str](), defaultdict[str, Counter[str]](Counter)
         self._shown: Seen | None = None
         self._explorer: Explorer | None = None
+        self._is_stuck = False
+        """Whether the explorer is on a screen of which no copy can be made. Going on would only cost time."""
         self._has_moved = False
         """Whether the environment has left the state that was saved last."""
 
@@ -140,7 +143,7 @@ class Walker:
                     (recorder.folder / _LAST_SCREEN).write_bytes(self._shown.screenshot)
             if self._explorer:
                 self._explorer.save(recorder.folder)
-            dropped = {origin: dict(reasons) for origin, reasons in self._dropped.items()}
+            dropped = {origin: dict(reasons) for origin, reasons in self._dropped.items() if reasons}
             final = self._settings.fields_for(task) | own
             recorder.update(**{key: value for key, value in final.items() if value != given[key]})
             recorder.update(invalid_reason=reason, branches_proposed=dict(self._proposed), branches_dropped=dropped)
@@ -209,7 +212,7 @@ class Walker:
             if not choices and not self._spent:
                 raise EnvironmentFault(f"the first screen shows nothing to act on: see {_LAST_SCREEN} in its folder")
             if not choices:
-                return "no element"
+                return _NOT_REPEATABLE if self._is_stuck else "no element"
             main, after = self._take(choices, branches)
             for origin, (action, words), outcome in branches:
                 recorder.branch(action, _files_of(outcome), candidate_origin=origin, action_nl=words)
@@ -297,9 +300,12 @@ class Walker:
         """One more than the branches is tried, and the best of them becomes the main action."""
         with self._timed("listing elements"):
             drawn = explorer.propose(self._now, (self._here.parent or self._here).seen, count + 1, chance)
-        tried, worth = list[_Branch](), dict[Proposal, float]()
+        tried, worth, lost = list[_Branch](), dict[Proposal, float](), self._dropped[EXPLORER]["not restored"]
         for proposal in drawn if count else ():
             self._branch(EXPLORER, [proposal], 1, None, tried)
+            if self._dropped[EXPLORER]["not restored"] - lost == 2 and not tried and self._spent:
+                self._is_stuck = True
+                return [], []
             if tried and tried[-1].proposal is proposal:
                 worth[proposal] = explorer.worth(proposal, tried[-1].after)
                 if isinstance(self._env, Keeping) and worth[proposal] == max(worth.values()):

@@ -89,7 +89,6 @@ class Helped:
         return {str(path): str(text) for path, text in json.loads(self._helper.ask("files", most=1 << 27)).items()}
 
     def lacking(self, needs: list[str]) -> list[str]:
-        """Those of the packages and paths that are not installed."""
         return lacking(needs)
 
     def _take(self, task: RunnableTask) -> None:

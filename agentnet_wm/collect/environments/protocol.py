@@ -62,6 +62,14 @@ class Forking(Protocol):
 
 
 @runtime_checkable
+class Installed(Protocol):
+    """One that knows what is installed in it."""
+
+    def lacking(self, needs: list[str]) -> list[str]:
+        """Those of the packages and paths that are not."""
+
+
+@runtime_checkable
 class Keeping(Protocol):
     """One whose copies are costly to make."""
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import threading
-from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -33,44 +32,26 @@ _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 class Sandbox:
-    """The one of the main path, and copies for branches."""
+    """It starts any number of them, all alike."""
 
     def __init__(self, memory: float, *arguments: str) -> None:
         """`arguments` are the helper's."""
         self._command = [*_working_command(), "/usr/bin/python3", "-B", "-m", "guest", "sandbox", *arguments]
         self._memory, self._boxes = memory, list[_Box]()
-        self._forked_at: object = None
 
-    def restart(self) -> Helper:
-        self._keep(0)
-        self._forked_at = None
-        return self._add()
+    def start(self) -> Helper:
+        self._boxes.append(box := _Box(self._command, self._memory))
+        return box.helper
 
-    def fork(self, state: object, spared: Collection[Helper] = (), again: Helper | None = None) -> Helper:
-        """A new copy, or one that serves `again`, while the first waits in `state`. Other copies end unless spared."""
-        self._keep(1, [*spared, again])
-        self._forked_at = state
-        return again or self._add()
-
-    def back_to(self, state: object, spared: Collection[Helper] = ()) -> Helper | None:
-        """Returns the helper of the first, if that has waited in `state`."""
-        has_waited, self._forked_at = self._forked_at is state, None
-        self._keep(1, spared)
-        return self._boxes[0].helper if has_waited else None
-
-    def stop(self) -> None:
-        for box in self._boxes[:]:
-            box.stop()
-
-    def _keep(self, count: int, spared: Collection[Helper | None] = ()) -> None:
-        for box in [box for box in self._boxes[count:] if box.helper not in spared]:
+    def keep_only(self, *helpers: Helper) -> None:
+        for box in [box for box in self._boxes if box.helper not in helpers]:
             box.stop()
             box.helper.close()
             self._boxes.remove(box)
 
-    def _add(self) -> Helper:
-        self._boxes.append(box := _Box(self._command, self._memory))
-        return box.helper
+    def stop(self) -> None:
+        for box in self._boxes[:]:
+            box.stop()
 
 
 class _Box:

@@ -48,12 +48,13 @@ class Terminal(Helped):
     def __init__(self, memory: float = MEMORY) -> None:
         require({"bubblewrap": "bwrap", "python3": "/usr/bin/python3"}, "The terminal environment")
         self._sandbox, self._memory = Sandbox(memory, "terminal"), memory
+        self._forked_at: object = None
 
     def start(self, task: RunnableTask) -> object:
         if task.site_files:
             raise EnvironmentFault("only a desktop serves site_files")
         self._take(task)
-        self._helper, self._lines, self._pieces = self._sandbox.restart(), "", _Pieces()
+        self._helper, self._lines, self._pieces = self._restart(), "", _Pieces()
         return {"terminal": True, "system": system_packages(), "home": self._prepare()}
 
     def screen(self) -> TerminalView:
@@ -79,18 +80,25 @@ class Terminal(Helped):
         return _Saved(digest, self._lines)
 
     def fork(self, saved: object) -> None:
-        self._load(self._sandbox.fork(saved), cast(_Saved, saved).digest)
+        self._sandbox.keep_only(self._main)
+        self._forked_at = saved
+        self._load(self._sandbox.start(), cast(_Saved, saved).digest)
 
     def restore(self, saved: object) -> None:
         """Files that nothing has changed are left alone."""
         digest, self._lines = cast(_Saved, saved)
-        if original := self._sandbox.back_to(saved):
-            self._helper = original
-        elif not (self._helper.is_open and self._matches(digest)):  # a command may have ended the helper
-            self._load(self._sandbox.restart(), digest)
+        has_waited, self._forked_at, self._helper = self._forked_at is saved, None, self._main
+        self._sandbox.keep_only(self._main)
+        if not (has_waited or (self._helper.is_open and self._matches(digest))):  # a command may have ended the helper
+            self._load(self._restart(), digest)
 
     def close(self) -> None:
         self._sandbox.stop()
+
+    def _restart(self) -> Helper:
+        self._sandbox.keep_only()
+        self._main, self._forked_at = self._sandbox.start(), None
+        return self._main
 
     def _load(self, helper: Helper, digest: str) -> None:
         self._helper, wanted = helper, digest

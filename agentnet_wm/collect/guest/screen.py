@@ -4,7 +4,7 @@ import mmap
 import os
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 _POLL = 0.015
 _SURE = 0.03  # how long an expected screen has to stand
 _LITTLE = 0.02  # CPU seconds in a quiet spell. An idle browser's timers take less.
+_AT_WORK = 0.15
 _MOST_FRAMES, _IDLE_SHARE = 8, 0.2  # of a screen that blinks, and of the processor meanwhile
 
 
@@ -42,8 +43,8 @@ class Framebuffer:
         blinks, the one with the lowest checksum stands for all, so that every copy of the desktop gives the same.
         """
         since, worked, frames = time.monotonic(), self._programs.cpu_seconds(), list[_Frame]()
-        end, is_new, self._blinks, kept = since + limit * self._patience, True, [], dict[int, bytes]()
-        while (now := time.monotonic()) < end:
+        is_new, self._blinks, kept = True, [], dict[int, bytes]()
+        for now in self._moments(limit * self._patience):
             so_far = self._programs.cpu_seconds()
             if (has_changed := self._has_changed()) or so_far - worked > _LITTLE * self._patience:
                 since, worked, is_new = now, so_far, is_new or has_changed
@@ -58,8 +59,16 @@ class Framebuffer:
                 if found and not self._programs.are_running():
                     self._blinks, self._chosen = (found, kept[found[0]]) if found[1:] else ([], b"")
                     return found
-            time.sleep(_POLL * self._patience**0.5)
         return []
+
+    def _moments(self, limit: float) -> Iterator[float]:
+        """To look at. On a crowded machine work takes long, so time at work counts for little of the `limit`."""
+        began = last = time.monotonic()
+        while limit > 0:
+            yield last
+            time.sleep(_POLL * self._patience**0.5)
+            then, last = last, time.monotonic()
+            limit -= (last - then) * (_AT_WORK if last - began > 2 and self._programs.are_running() else 1)
 
     def is_idle_for(self, seconds: float) -> bool:
         end = time.monotonic() + seconds

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import tarfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -75,6 +74,8 @@ class Session(TaskCommands):
 
     def first_run(self, command: str, seconds: float) -> bytes:
         """Returns the settings and caches that it wrote, as an archive."""
+        import tarfile
+
         before = dict(_stamps(*(Path("/tmp", name) for name in _PROFILES)))
         status, said = self._run(command, seconds)
         if status:
@@ -114,10 +115,21 @@ class Session(TaskCommands):
 
         return read_tree(10 * self._patience, self._noise, is_bare=not self._hands.shown()).encode(errors="replace")
 
-    def unseen(self) -> tuple[str, int, int]:
-        """A digest of what an action can change with no sign on the screen, and where the pointer is."""
+    def pointer(self) -> tuple[int, int]:
+        return self._hands.pointer()
+
+    def escape(self, most_times: int, to: list[int], expected: list[int]) -> bool:
+        """Put the pointer back, and press Escape until the screen is the one `expected`."""
+        for times in range(most_times + 1):
+            self._hands.send([*[["tap", "Escape"]] * (times > 0), ["move", *to, True, True]])
+            if self._screen.settle(0.04, 3, expected) == expected:
+                return True
+        return self._screen.settle(0.3, 3, expected) == expected
+
+    def unseen(self) -> str:
+        """A digest of what an action can change with no sign on the screen."""
         files = sorted(_stamps(HOME, Path("/tmp/site.log")))
-        return hashlib.sha256(ascii([files, self._hands.held()]).encode()).hexdigest(), *self._hands.pointer()
+        return hashlib.sha256(ascii([files, self._hands.held()]).encode()).hexdigest()
 
     def _launch(self, number: int, command: str, seconds: float) -> None:
         """Until its window is there. A program that runs without one is given the whole time."""
@@ -129,7 +141,7 @@ class Session(TaskCommands):
                 if status == 0 and self._screen.is_idle_for(1):
                     return
                 time.sleep(0.03 * (status == 0))
-        self._screen.settle(0.05, seconds)
+        self._screen.settle(0.05, 10)
 
 
 def _stamps(*places: Path) -> Iterator[tuple[str, tuple[int, int]]]:
