@@ -1,6 +1,6 @@
 """Publish GUI state transitions as an append-only Hugging Face dataset, and load any round pinned.
 
-    Collect   collect, grow, OSWorld, Recorder
+    Collect   prepare, collect, grow, OSWorld, Recorder
     Publish   append, copy, withdraw, correct, publish_verdicts, split_of
     Check     audit, verify
     Read      open_dataset, load_dataset, WalksBuilder, export, tree_diff
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from agentnet_wm.collect.environments.osworld import OSWorld as OSWorld
     from agentnet_wm.collect.growing import GrowResult as GrowResult
     from agentnet_wm.collect.growing import grow as grow
+    from agentnet_wm.collect.preparing import PrepareResult as PrepareResult
+    from agentnet_wm.collect.preparing import prepare as prepare
     from agentnet_wm.collect.recorder import Recorder as Recorder
     from agentnet_wm.collect.state import State as State
     from agentnet_wm.evaluation.evaluate import evaluate as evaluate

@@ -12,6 +12,7 @@ from benchmarks import (
     chart,
     collecting,
     deflating,
+    exploring,
     growth,
     loading,
     misplacing,
@@ -35,6 +36,7 @@ PARTS = (
     "growth",
     "others",
     "collecting",
+    "exploring",
     "rollback",
     "misplaced",
 )
@@ -67,6 +69,12 @@ def without_branches(runs: Path, work: Path, repeats: int) -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Also give the sizes and first passes of these OSWorld runs, which have no branches.",
 )
+@click.option(
+    "--other-version",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A checkout of version 0.2, to be the peer in exploring.",
+)
+@click.option("--other-workers", type=click.IntRange(min=1), help="The peer's workers in exploring.")
 def main(
     batch: Path,
     only: tuple[str, ...],
@@ -76,6 +84,8 @@ def main(
     chart_file: Path | None,
     image: Path,
     osworld: Path | None,
+    other_version: Path | None,
+    other_workers: int | None,
 ) -> None:
     """Publish BATCH to temporary folders and read it back, and print the costs as ratios to peers."""
     with tempfile.TemporaryDirectory() as folder:
@@ -84,13 +94,15 @@ def main(
         if "collecting" in only:
             show(collecting.depth_table(image, repeats))
             show(collecting.walks_table(work, image))
+        if "exploring" in only:
+            show(exploring.measure(work, other_version, other_workers))
         if "rollback" in only:
             show(rollback.measure(work, _ROLLBACK_TASKS))
         if "deflate" in only:
             show(deflating.measure(batch, repeats))
         if "misplaced" in only:
             show(misplacing.measure(batch))
-        if set(only) - {"collecting", "rollback", "deflate", "misplaced"}:
+        if set(only) - {"collecting", "exploring", "rollback", "deflate", "misplaced"}:
             publishing.append(batch, work / "ours")
         if {"publishing", "loading"} & set(only):
             publishing.write_all(batch, work)

@@ -20,7 +20,7 @@ _SECTIONS = {
     "Read": "open_dataset Snapshot load_dataset WalksBuilder export tree_diff TreeDiff",
     "Train": "Pairs Windows Rollouts Siblings Stream Loader Fit MultipleOf Crop collate",
     "Score": "evaluate Evaluation",
-    "Collect": "collect CollectResult State grow GrowResult OSWorld Recorder",
+    "Collect": "prepare PrepareResult collect CollectResult State grow GrowResult OSWorld Recorder",
     "Publish": "append AppendResult copy CopyResult withdraw correct publish_verdicts split_of",
     "Check": "audit Audit verify Verification",
     "Errors": "Error BatchError RevisionError OutcomeUnknown",

@@ -164,6 +164,12 @@ def desktop(tool):
 
 
 @pytest.fixture(scope="session")
+def applications(desktop, tool):
+    for name in ("chromium", "gimp", "lowriter", "loimpress", "vlc", "ffmpeg", "/usr/local/code-server/bin/node"):
+        tool(name)
+
+
+@pytest.fixture(scope="session")
 def s3_endpoint(tmp_path_factory, tool):
     tool("weed")
     with s3_server.serve(tmp_path_factory.mktemp("s3")) as endpoint:

@@ -152,6 +152,38 @@ def grow(quiet: bool, **options: Any) -> None:
         click.get_current_context().exit(result.audit.status == "FAIL")
 
 
+@click.command(cls=Refusing)
+@click.argument("records", type=click.Path(exists=True))
+@click.argument("tasks")
+@click.option("--model", metavar="URL", help="A server whose model builds each task's files, set-up and conditions.")
+@click.option("--model-name", metavar="NAME", help="The model, if the server has several.")
+@click.option(
+    "--env", type=click.Choice(["desktop", "vm"]), default="desktop", help="Where its work is run. Default: desktop."
+)
+@_count("--limit", "The most recordings to take in this run.")
+@click.option("--pool", default="v1", metavar="NAME", help="The tasks' pool. Default: v1.")
+@click.option("--system", default="ubuntu", help="The recordings' operating system, or any. Default: ubuntu.")
+@click.option("--walked", multiple=True, metavar="SOURCE", help="Leave out what this dataset's ledger has walked.")
+@_count("--rebuilds", "How often a rejected task is rebuilt.", 2, least=0)
+@_count("--max-tokens", "The longest reply of the model, thinking included.", 8192)
+@_image_option
+@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+def prepare(quiet: bool, **options: Any) -> None:
+    """Turn AgentNet's recordings into tasks for collect and grow.
+
+    TASKS is a .jsonl file or a folder. Run it again to go on where it stopped.
+    """
+    from agentnet_wm.cli.display import say
+    from agentnet_wm.collect.preparing import prepare
+
+    result = prepare(progress=not quiet, **options)
+    say(*(f"Needs a model: {name}: {why}" for name, why in result.needs_model.items()))
+    say(*(f"Not prepared: {name}: {why}" for name, why in result.failed.items()))
+    needing = f" A model is needed for {len(result.needs_model):,} of them." * bool(result.needs_model)
+    say(f"Prepared {many(len(result.prepared), 'task')} in {result.tasks}.{needing}")
+    say(f"Not prepared: {len(result.failed):,}. Not yet taken: {result.left:,}.")
+
+
 @click.command("build-vm", cls=Refusing)
 @_image_option
 @click.option("--package", "packages", multiple=True, metavar="NAME", help="Also install this Debian package.")

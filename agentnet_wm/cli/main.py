@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from agentnet_wm.cli.collect import build_vm, collect, grow
+from agentnet_wm.cli.collect import build_vm, collect, grow, prepare
 from agentnet_wm.cli.evaluate import evaluate
 from agentnet_wm.cli.options import (
     OUTPUT_FILE,
@@ -78,7 +78,7 @@ def append(batch: str, dest: str, quiet: bool, **options: Any) -> None:
     show_append([append(batch, dest, progress=not quiet, **options)], options["dry_run"], tables=True)
 
 
-for command in (upload, collect, grow, build_vm, evaluate, view):
+for command in (upload, prepare, collect, grow, build_vm, evaluate, view):
     main.add_command(command)
 
 

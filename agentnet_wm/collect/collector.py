@@ -32,13 +32,14 @@ from agentnet_wm.collect.model_policy import ModelPolicy
 from agentnet_wm.collect.proposers import Agent, CalledPolicy
 from agentnet_wm.collect.runners import Here, OnRay, Runner, run_all, workers_that_fit
 from agentnet_wm.collect.state import Policy
-from agentnet_wm.collect.tasks import RunnableTask, Tasks, read_runnable_tasks
+from agentnet_wm.collect.tasks import RunnableTask, Tasks, candidates_beside, read_runnable_tasks
 from agentnet_wm.collect.walker import SOURCE, Attempt, WalkSettings
 from agentnet_wm.core.errors import Error, whole_number
 from agentnet_wm.core.labels import COORDINATES, ENVIRONMENTS, REPLY_STYLES
 from agentnet_wm.core.splits import normal_key
 from agentnet_wm.core.text import many
 from agentnet_wm.core.work import RayCluster
+from agentnet_wm.formats.candidates import CANDIDATES
 from agentnet_wm.formats.fields import MAX_ROLLBACKS
 from agentnet_wm.formats.files import MAX_LINES, Json
 from agentnet_wm.formats.walk_folders import is_being_recorded
@@ -120,7 +121,7 @@ def collect(
 
     Args:
         tasks: A JSONL file, a folder of JSON files, or a list of dicts. Each has a `recording_id` and an `instruction`,
-            and may have `setup`, `launch`, `files`, `conditions` and `hint_text`.
+            and may have `setup`, `launch`, `files`, `site_files`, `conditions` and `hint_text`.
         batch: The folder to write to.
         env: "desktop" for a sandbox, "vm" for QEMU, "terminal" for a shell, or a `wm.OSWorld`. A list of those
             gives one to each worker.
@@ -158,7 +159,12 @@ def collect(
     arguments = locals()
     collector = Collector(CollectOptions(**{field.name: arguments[field.name] for field in fields(CollectOptions)}))
     with halting():
-        return collector.walk(read_runnable_tasks(tasks, collector.is_osworld), batch, attempts)
+        result = collector.walk(read_runnable_tasks(tasks, collector.is_osworld), batch, attempts)
+        if isinstance(tasks, str | os.PathLike) and (counted := candidates_beside(Path(tasks).expanduser())).exists():
+            there = path.read_bytes() if (path := result.batch / CANDIDATES).exists() else b""
+            lines = dict.fromkeys([*there.splitlines(), *counted.read_bytes().splitlines()])
+            path.write_bytes(b"".join(line + b"\n" for line in lines))
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,10 @@ class Explorer:
         self._applications, self._at_first = _applications(first), _named(first)
         self._earlier, self._own = earlier, set[str]()
         self._is_in_a_menu = False
+        self.arrive(first)
+
+    def arrive(self, seen: Seen) -> None:
+        self._note([_screen_key(seen), *(identity[1:] for identity, _ in (seen.tree.showing if seen.tree else ()))])
 
     def propose(self, seen: Seen, previous: Seen, count: int, chance: random.Random) -> list[Proposal]:
         """Those that may only open a menu come first, as their copy of the desktop may serve again."""
@@ -56,8 +60,7 @@ class Explorer:
             of_kind = [move for move in weights if move.kind == kind]
             drawn += chance.choices(of_kind, [weights[move] for move in of_kind])
             weights = {move: weight for move, weight in weights.items() if move.action != drawn[-1].action}
-        self._note(identity[1:] for identity, _ in (seen.tree.showing if seen.tree else ()))
-        self._note([screen, *(move[:3] for move in drawn), *((screen, move[:3]) for move in drawn)])
+        self._note([*(move[:3] for move in drawn), *((screen, move[:3]) for move in drawn)])
         drawn.sort(key=lambda move: move.role != "menu" and move.kind not in ("rightClick", "scroll"))
         return [Proposal(move.action) for move in drawn]
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -15,7 +15,7 @@ from agentnet_wm.collect.chat import KEY, WRITER_KEY, BudgetSpent, Chat, Meter
 from agentnet_wm.collect.collector import CollectOptions, Collector
 from agentnet_wm.collect.environments.packages import installed_for
 from agentnet_wm.collect.halts import halting
-from agentnet_wm.collect.planning import Planner, Reviews
+from agentnet_wm.collect.planning import Planner, Reviews, json_lines_of, write_whole
 from agentnet_wm.collect.task_writer import TaskWriter
 from agentnet_wm.collect.tasks import RunnableTask, Tasks, read_runnable_tasks, runnable, written_out
 from agentnet_wm.core.errors import Error, whole_number
@@ -111,7 +111,7 @@ def grow(
     chat = Chat(url, model, key, meter, collecting.max_tokens) if (url := writer or collecting.model) else None
     if chat and "pool" in columns:
         raise Error("Each task that a model writes gets a pool of its own, so pool cannot be one of the cells.")
-    writing = TaskWriter(chat, collecting.env == "terminal") if chat and chat.name else None
+    writing = TaskWriter(chat, None if collecting.env == "terminal" else pool[0].known) if chat and chat.name else None
 
     check_ahead(dest, **publishing)
     publishing["progress"] = collecting.progress
@@ -154,7 +154,7 @@ class _Growth:
         self._place, noted = store_at(dest).location, folder / "dataset"
         if noted.exists() and (other := noted.read_text("utf-8")) != self._place:
             raise Error(f"{folder} holds the work on {other}. Name another folder with --work.")
-        _write(noted, self._place)
+        write_whole(noted, self._place)
         self._known = pool[0].known
         self._pool = [written_out(task, folder) for task in pool]
         self.reviews = Reviews(folder / "reviews.jsonl")
@@ -204,7 +204,7 @@ class _Growth:
                         accepted.append(task)
                         bar.update()
                 if accepted:
-                    _write(plan, _lines(accepted))
+                    write_whole(plan, json_lines_of(accepted))
             else:
                 for task in (written_out(task, self._folder) for task in read_runnable_tasks(plan)):
                     found = planner.accepted(task)
@@ -217,25 +217,14 @@ class _Growth:
 
     def _publish(self, number: int, here: Path) -> None:
         own = (each.candidate for each in self.reviews.every if each.round == number)
-        _write(here / "batch" / CANDIDATES, _lines(each.model_dump(exclude_none=True) for each in own))
+        write_whole(here / "batch" / CANDIDATES, json_lines_of(each.model_dump(exclude_none=True) for each in own))
         self.appended.append(result := append(here / "batch", self._dest, **self._publishing))
         accepted = (each.task for each in self.reviews.every if each.candidate.accepted)
-        _write(listed := self._folder / "pool.jsonl", _lines([*self._pool, *accepted]))
+        write_whole(listed := self._folder / "pool.jsonl", json_lines_of([*self._pool, *accepted]))
         self.audit = audit(self._place, tasks=listed, cells=self._cells, progress=self._progress)
-        _write(here / "audit.html", self.audit.to_html())
-        _write(here / "published", str(result.revision))
+        write_whole(here / "audit.html", self.audit.to_html())
+        write_whole(here / "published", str(result.revision))
 
 
 def _finished_in(batch: Path) -> list[Path]:
     return [path for path in batch.glob("*/walk.json") if json.loads(path.read_bytes()).get("finished")]
-
-
-def _lines(values: Iterable[Json]) -> str:
-    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in values)
-
-
-def _write(path: Path, text: str) -> None:
-    """Whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (draft := path.with_name(f".{path.name}")).write_text(text, "utf-8")
-    draft.replace(path)

@@ -11,14 +11,14 @@ from agentnet_wm.collect.chat import BadReply, Chat, Part, object_in
 from agentnet_wm.collect.environments.protocol import Checked
 from agentnet_wm.collect.fingerprints import fingerprint_of
 from agentnet_wm.collect.state import Proposal, Seen
-from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.collect.tasks import NEEDS_A_MODEL, Made, RunnableTask
 from agentnet_wm.core.labels import Behaviour, Verdict, verdict_of
 from agentnet_wm.formats.files import Json
 from agentnet_wm.trees.diffs import tree_diff
 
 BY_CONDITIONS, BY_EVALUATOR = "conditions-1", "osworld-evaluator"
 
-_MOST_DIFF_LINES, _MOST_TEXT = 40, 2000
+_MOST_DIFF_LINES, _MOST_TEXT, _MOST_OF_A_FILE = 40, 2000, 200
 _SYSTEM = """You judge one attempt at a task. You get the first screen, and for each step what the agent said, \
 what ran, which elements changed, and the screen after it. Go by the screens, not by what the agent claims. What the \
 set-up had already done is not the agent's work.
@@ -65,7 +65,10 @@ class ModelJudge:
     ) -> Json:
         """With the fields that the conditions gave, which stand. Its own outcome then goes to `extra`."""
         done = [f"{name} (met already)" for name, is_met in (start.met if start else {}).items() if is_met]
-        prepared = [*(f"wrote the file {name}" for name in task.files), *task.setup, *task.launch, *done]
+        files = {"wrote the file": task.files, "served the page": task.site_files}
+        prepared = [f"{did} {name}{_about(content)}" for did, some in files.items() for name, content in some.items()]
+        prepared += [*task.setup, *task.launch, *done]
+        prepared += [f"It made nothing else, though {why}"] if (why := task.extra.get(NEEDS_A_MODEL)) else []
         prepared += [json.dumps(task.given["config"])] if task.given.get("config") else []
         opening = f"Task: {task.fields.instruction}\nThe set-up:\n" + "\n".join(prepared or ["nothing"])
         parts: list[Part] = [f"{opening}\nThe first screen:", _shown(first)]
@@ -92,6 +95,12 @@ class ModelJudge:
             "behaviours": ruling.behaviours,
             "judge_parameters": self.chat.sent(0, has_schema=True),
         }
+
+
+def _about(content: bytes | Made) -> str:
+    text = content.text if isinstance(content, Made) else content[: 4 * _MOST_OF_A_FILE].decode(errors="replace")
+    how = "made from" if isinstance(content, Made) else "which starts with"
+    return "" if "\0" in text else f", {how} {json.dumps(text[:_MOST_OF_A_FILE], ensure_ascii=False)}"
 
 
 def _shown(seen: Seen) -> Part:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,21 +42,32 @@ class Reviews:
 
     def __init__(self, path: Path) -> None:
         self._path, self.every = path, list[Reviewed]()
+        self._last, self._noted = dict[str, Reviewed](), set[Candidate]()
         whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
         with path.open("ab") as file:  # a kill may have cut the last line short
             file.truncate(len(whole) + bool(whole))
         for said in map(json.loads, whole.splitlines()):
-            self.every.append(Reviewed(**said | {"candidate": Candidate.model_validate(said["candidate"])}))
+            self._keep(Reviewed(**said | {"candidate": Candidate.model_validate(said["candidate"])}))
 
     def add(self, reviewed: Reviewed) -> Reviewed:
         with self._path.open("a", encoding="ascii") as file:
             file.write(json.dumps(vars(reviewed) | {"candidate": reviewed.candidate.model_dump()}) + "\n")
-        self.every.append(reviewed)
-        return reviewed
+        return self._keep(reviewed)
+
+    def note(self, task: Json, verdict: str, detail: str) -> None:
+        """Of a task that was not run. It is counted once, and is no review."""
+        said = {"recording_id": task["recording_id"], "pool": task.get("pool"), "origin": "pool"}
+        if (candidate := Candidate(**said, verdict=verdict, detail=detail)) not in self._noted:
+            self.add(Reviewed(0, candidate, {}, ""))
 
     def last_of(self, task: Json) -> Reviewed | None:
-        digest = _digest(task)
-        return next((each for each in reversed(self.every) if digest in (each.source, _digest(each.task))), None)
+        return self._last.get(_digest(task))
+
+    def _keep(self, reviewed: Reviewed) -> Reviewed:
+        self.every.append(reviewed)
+        self._noted.add(reviewed.candidate)
+        self._last |= dict.fromkeys((reviewed.source, _digest(reviewed.task)), reviewed)
+        return reviewed
 
     @property
     def written(self) -> list[Json]:
@@ -161,6 +172,17 @@ class Planner:
         said = {"recording_id": task["recording_id"], "pool": task.get("pool"), "origin": origin, "version": version}
         candidate = Candidate.model_validate(said | {"verdict": verdict, "detail": detail and masked(detail)[:500]})
         return self.reviews.add(Reviewed(self.round, candidate, task, source))
+
+
+def json_lines_of(values: Iterable[Json]) -> str:
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in values)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (draft := path.with_name(f".{path.name}")).write_text(text, "utf-8")
+    draft.replace(path)
 
 
 def _digest(task: Json) -> str:

@@ -122,8 +122,8 @@ def _commands_in(line: str) -> int:
 
 
 def _check_files(task: RunnableTask, goals: Sequence[str], before: Mapping[str, str], after: Mapping[str, str]) -> None:
-    """A file that the instruction names is the task's material. Any other should not give the result away."""
-    instruction = str(task.fields.instruction).lower()
+    """A file that is named or opened is the task's material. Any other should not give the result away."""
+    instruction = " ".join([str(task.fields.instruction), *task.launch]).lower()
     own = {path: text.strip() for path, text in after.items() if not _OF_PROGRAMS.search(path)}
     made = {
         text for path, text in own.items() if text != before.get(path, "").strip() and text.lower() not in instruction

@@ -14,6 +14,7 @@ from agentnet_wm.collect.applications.records import Application, Applications, 
 from agentnet_wm.collect.guest.documents import MAKERS, maker_of
 from agentnet_wm.core.errors import BatchError, Error, Problem
 from agentnet_wm.core.splits import as_whole_number
+from agentnet_wm.formats.candidates import CANDIDATES
 from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.files import (
     BadFile,
@@ -32,6 +33,9 @@ from agentnet_wm.formats.walks import Origin
 from agentnet_wm.tasks.task import task_key
 
 Tasks = str | os.PathLike[str] | Iterable[Mapping[str, object]]
+
+NEEDS_A_MODEL = "needs_model"
+"""A field that says what a task names and its set-up does not make."""
 
 _IDS = ("recording_id", "split_key", "task_id", "id")
 _WITH_FILES = ("files", "site_files")
@@ -136,6 +140,16 @@ def read_runnable_tasks(tasks: Tasks, for_osworld: bool = False) -> list[Runnabl
     if not found:
         raise Error("There is no task to collect.")
     return list(found.values())
+
+
+def list_in(tasks: Path) -> Path:
+    """The file that `prepare` writes, given the file or a folder."""
+    return tasks if tasks.suffix in (".jsonl", ".json") else tasks / "tasks.json"
+
+
+def candidates_beside(tasks: Path) -> Path:
+    """What became of each recording that `prepare` took, for the batch."""
+    return list_in(tasks).with_suffix(f".{CANDIDATES}")
 
 
 def applications_for(tasks: Tasks) -> Applications:

@@ -220,6 +220,8 @@ class Walker:
             self._effort.counts.update(steps=1, branches=len(branches))
             self._here.children.append(visit := Visit(after, self._here, main, number))
             self._here, self._shown, self._spent, self._has_moved = visit, after, number + 1, False
+            if self._explorer:
+                self._explorer.arrive(after)
             if self._needs_undo:
                 self._save()
             if self._settings.rollbacks and self._task.conditions:

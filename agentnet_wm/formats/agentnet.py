@@ -84,6 +84,20 @@ def application_of(record: Json) -> str | None:
     return str(given[0] if isinstance(given, list) else given) if given else None
 
 
+def what_was_done(record: Json) -> Json:
+    """The instruction, the route that the person took, and all that the record says of where."""
+    traj = given if isinstance(given := record.get("traj"), list) else []
+    values = (step.get("value") for step in traj if isinstance(step, dict))
+    steps = [value for value in values if isinstance(value, dict) and "terminate(" not in str(value.get("code"))]
+    said = [" ".join(str(step.get("action") or step.get("code") or "").split()) for step in steps]
+    route = [f"{number}. {text}" for number, text in enumerate(filter(None, said), 1)]
+    route += ["The points are fractions of that person's screen."] * any(not step.get("action") for step in steps)
+    places = (record.get(key) or [] for key in ("application", "applications", "domain"))
+    labels = [str(label) for each in places for label in (each if isinstance(each, list) else [each])]
+    done = {"instruction": record.get("instruction"), "hint_text": "\n".join(route) or None, "labels": labels or None}
+    return _without(addresses_in(str(record.get("task_id"))), done)
+
+
 def read_records(root: Path, options: BatchOptions) -> Iterator[Reading]:
     images = given_folder(options.images, "--images")
     files = record_files(root) if root.is_dir() else [root]

@@ -33,6 +33,7 @@ _IDENTICAL, _NOISE, _CHANGED, _UNKNOWN = map(CHANGE_CLASSES.index, ("identical",
 _SMALL_CHANGE = -1
 
 _TOGGLES = ("check-box", "radio-button", "toggle-button", "check-menu-item", "radio-menu-item", "switch")
+_TEXTS = ("text", "entry", "paragraph", "heading", "document-text")
 _CLOCK_NODES = 2  # a renamed label counts as one removed and one added
 
 
@@ -80,7 +81,11 @@ def _of_small_changes(rows: pa.RecordBatch) -> _Numbers:
     few_enough = np.where(has_point, np.maximum(near, away) <= 1, (away == 0) | (away == 2))
     no_pointer = marks & ~(boxes.are_pointers() & (~here | boxes.hang_from_the_point()))
     other_shapes = (near > 0) & (away > 0) & tree_stayed  # crosses and hands are square, as tick boxes are
+    # In a text, the pointer's two places and the caret's two may lie so close that they share a box.
+    is_little = np.asarray(rows["changed_pixels"]) <= 300 * _scale(np.asarray(rows["before_height"])) ** 2
+    placed_caret = _among(kinds, "click") & _among(roles, *_TEXTS) & tree_stayed & is_little
     return _first_that_holds(
+        (placed_caret & (near == 1) & (away <= 1) & (count(marks & ~boxes.are_huddles()) == 0), _NOISE),
         (keyed & tree_changed, _CHANGED),  # a full stop has a speck's shape, and an "l" a caret's
         (count(visible) == 0, _NOISE),
         (_among(kinds, "type") | toggled | (count(marks & ~boxes.are_small()) > 0), _CHANGED),
@@ -133,6 +138,9 @@ class _Boxes:
 
     def are_small(self) -> _Flags:
         return self._fit(24, 24)
+
+    def are_huddles(self) -> _Flags:
+        return self._fit(48, 60)
 
     def are_pointers(self) -> _Flags:
         """An arrow or an I-beam is tall, unless the screen's edge cuts it."""

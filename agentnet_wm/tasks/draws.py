@@ -13,7 +13,7 @@ from agentnet_wm.core.splits import normal_key
 from agentnet_wm.dataset.ledger import LedgerRow
 from agentnet_wm.dataset.opening import open_source
 from agentnet_wm.dataset.source import DifferentWalks
-from agentnet_wm.formats.agentnet import application_of, public_id, record_files
+from agentnet_wm.formats.agentnet import application_of, public_id, record_files, what_was_done
 from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.files import Json, respelled, streamed_json_lines
 from agentnet_wm.formats.walks import Walk
@@ -26,10 +26,17 @@ NO_FOLDER = "drawn, but left no walk"
 
 
 def draw_pool(
-    records: Path, walked: Sequence[Location], system: str, pool: str | None, count: int | None, seed: int
+    records: Path,
+    walked: Sequence[Location],
+    system: str,
+    pool: str | None,
+    count: int | None,
+    seed: int,
+    whole: bool = False,
 ) -> list[Json]:
-    """Each recording once, in an order that the seed fixes whatever has been walked since."""
+    """Each recording once, in an order that the seed fixes whatever has been walked since. `whole` adds its route."""
     walks, recordings = _walks_in(walked), _recordings(records)
+    left_out = {"system": None} | ({} if whole else {"hint_text": None, "labels": None})
     if system != "any" and (unknown := sum(not record.get("system") for record in recordings.values())):
         raise Error(
             f"{unknown:,} of the recordings do not say which system they are from. "
@@ -40,7 +47,7 @@ def draw_pool(
     listed = (Task(in_pool.model_copy(update={"split_key": key})) for key in wanted)
     left = [each.task.recording_id for each in histories(walks, listed) if each.listed and each.needs_walking]
     left.sort(key=lambda key: hashlib.sha256(f"{seed} {key}".encode()).digest())
-    drawn = (recordings[key] | {"pool": pool, "system": None} for key in left[:count])
+    drawn = (recordings[key] | {"pool": pool} | left_out for key in left[:count])
     return [{name: value for name, value in record.items() if value is not None} for record in drawn]
 
 
@@ -77,7 +84,7 @@ def _read(path: Path) -> Iterator[Json]:
         steps = values.get("traj")
         yield {
             "recording_id": public_id(task_id),
-            "instruction": values.get("instruction"),
+            **what_was_done(values),
             "application": application_of(values),
             "human_steps": len(steps) if isinstance(steps, list) else None,
             "system": str(values.get("system") or values.get("os") or "").lower() or by_name,

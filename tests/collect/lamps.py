@@ -64,7 +64,7 @@ def solving(state):
 def walks_in(batch):
     """Each walk.json, with its `rows`."""
     found = []
-    for folder in sorted(batch.iterdir()):
+    for folder in sorted(path for path in batch.iterdir() if path.is_dir()):
         lines = rows.read_text().splitlines() if (rows := folder / "transitions.jsonl").exists() else []
         found.append(json.loads((folder / "walk.json").read_text()) | {"rows": list(map(json.loads, lines))})
     return found

@@ -73,7 +73,7 @@ def test_only_what_the_walk_achieved_is_progress(collect, lit, actions, outcome,
     [
         ((2, 3), 3, 0, None),
         ((2, 3, 4), 2, 1, None),
-        (range(4, 99), 0, 3, "the screen before step 0 could not be restored"),
+        (range(4, 99), 0, 4, "the screen before step 0 could not be restored"),
         (range(99), 0, 0, "the set-up does not give the same screen twice, so nothing can be undone"),
     ],
 )
@@ -169,14 +169,14 @@ def test_missing_system_packages_give_one_command(tmp_path, monkeypatch, env, pa
 @pytest.mark.parametrize(
     ("cores", "free", "limits", "workers"),
     [
-        (4, 64, {"memory.max": "max"}, 4),
+        (4, 64, {"memory.max": "max"}, 8),
+        (32, 256, {}, 64),
         (4, 5, {}, 2),
         (4, 64, {"memory.max": 6 << 30}, 3),
         (4, 64, {"memory/memory.limit_in_bytes": 1 << 30}, 1),
     ],
 )
 def test_the_workers_fit_the_cores_and_the_memory(tmp_path, monkeypatch, cores, free, limits, workers):
-    monkeypatch.setattr(runners, "usable_cores", lambda: 8)
     monkeypatch.setattr(runners.loky, "cpu_count", lambda: cores)
     files = {"proc/meminfo": f"MemFree: 1 kB\nMemAvailable:   {free << 20} kB\n"}
     for name, text in (files | {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}).items():

@@ -128,11 +128,11 @@ def test_a_second_run_on_the_same_batch_is_refused(collect):
     assert len(walks_in(collect(policy=policy).batch)) == 1
 
 
-def test_a_first_screen_with_nothing_to_click_is_invalid_and_is_kept(collect, tmp_path):
-    (env := Lamps(lit=[0])).tree = lambda: None
+def test_a_blank_first_screen_is_invalid_and_is_kept(collect, tmp_path):
+    (env := Lamps()).tree = lambda: None
     result = collect(env=env)
     [(name, why)] = result.invalid.items()
-    assert why == "the first screen has no element to click: see last-screen.png in its folder"
+    assert why == "the first screen shows nothing to act on: see last-screen.png in its folder"
     assert Image.open(result.batch / name / "last-screen.png").tobytes() == env.screen().tobytes()
     assert wm.audit(result.batch).walks.invalid == 1
 
