@@ -18,6 +18,7 @@ _MEMORY_FILE = "explored.txt"
 
 _SHARES = {"click": 40, "key": 18, "type": 14, "rightClick": 8, "doubleClick": 7, "drag": 7, "scroll": 6}
 _JUST_APPEARED, _TRIED_ELSEWHERE, _TRIED_HERE = 8, 0.15, 0.001  # each multiplies a move's chance
+_TIME = re.compile(r"(?<![\d:])0?(\d\d?:\d\d)(?!\d)")
 _CLOSES = re.compile(r"\b(quit|exit|close|minimi[sz]e)\b", re.IGNORECASE)
 
 
@@ -35,6 +36,7 @@ class Explorer:
         self.arrive(first)
 
     def arrive(self, seen: Seen) -> None:
+        self._times_shown = set(_TIME.findall(seen.accessibility_tree or ""))
         self._note([_screen_key(seen), *(identity[1:] for identity, _ in (seen.tree.showing if seen.tree else ()))])
 
     def propose(self, seen: Seen, previous: Seen, count: int, chance: random.Random) -> list[Proposal]:
@@ -67,7 +69,9 @@ class Explorer:
     def worth(self, proposal: Proposal, after: Seen) -> float:
         """Of going on from there. It is below 0 where an application has been closed, or the time of day shows."""
         showing = after.tree.showing if after.tree else {}
-        if after.is_bare or not self._applications <= _applications(after) or _tells_the_time(after):
+        if after.is_bare or not self._applications <= _applications(after):
+            return -2
+        if _times_of_day_on(after) - self._times_shown:
             return -1
         news = {role for (_, role, name), _ in showing if not self._knows((role, name))}
         is_only_browsing = self._is_in_a_menu and news <= {*MENU_ITEMS, "menu", "separator"}
@@ -75,7 +79,8 @@ class Explorer:
         return 2 * (not self._knows(_screen_key(after))) + 0.4 * bool(news and not is_only_browsing) + luck
 
     def save(self, folder: Path) -> None:
-        (folder / _MEMORY_FILE).write_text("\n".join(sorted(self._own - self._earlier)), "ascii")
+        (draft := folder / f".{_MEMORY_FILE}").write_text("\n".join(sorted(self._own - self._earlier)), "ascii")
+        draft.replace(folder / _MEMORY_FILE)  # as other workers read it
 
     def _knows(self, thing: object) -> bool:
         return (key := self._key(thing)) in self._own or key in self._earlier
@@ -94,7 +99,7 @@ class Explored:
         self._batch, self._read, self._keys = batch, set[Path](), frozenset[str]()
 
     def so_far(self) -> frozenset[str]:
-        if new := set(self._batch.glob(f"*/{_MEMORY_FILE}")) - self._read:
+        if new := set(self._batch.glob(f"[!.]*/{_MEMORY_FILE}")) - self._read:
             self._keys |= {key for path in new for key in path.read_text("ascii", "replace").split()}
             self._read |= new
         return self._keys
@@ -108,11 +113,11 @@ def _applications(seen: Seen) -> set[str]:
     return {identity[0] for identity, _ in seen.tree.showing} - {""} if seen.tree else set()
 
 
-def _tells_the_time(seen: Seen) -> bool:
-    """As a new comment or file does. A minute later, no copy of the desktop would show the same."""
+def _times_of_day_on(seen: Seen) -> set[str]:
+    """As a new comment or file has. A minute later, no copy of the desktop would show the same."""
     moments = (time.gmtime(time.time() - ago) for ago in (0, 60))  # a desktop's zone is UTC
-    times = "|".join(f"(?:{now.tm_hour}|{(now.tm_hour - 1) % 12 + 1}):{now.tm_min:02d}" for now in moments)
-    return bool(re.search(rf"(?<![\d:])0?(?:{times})(?!\d)", seen.accessibility_tree or ""))
+    times = {f"{hour}:{now.tm_min:02d}" for now in moments for hour in (now.tm_hour, (now.tm_hour - 1) % 12 + 1)}
+    return times.intersection(_TIME.findall(seen.accessibility_tree or ""))
 
 
 def _screen_key(seen: Seen) -> str:

@@ -32,8 +32,8 @@ _SURFACES = (
 _KEYS = ("tab", "down", "right", "enter", "esc", "end", "delete", "backspace")
 _KEYS_IN_A_MENU = ("down", "up", "right", "left", "esc")
 _TEXTS = {
-    "address|url|location": ("localhost:8000\n", "file:///home/user/\n", "/home/user/\n"),
     "mail": ("shop@example.org",),
+    "address|url|location": ("localhost:8000\n", "file:///home/user/\n", "/home/user/\n"),
     "name box": ("B4\n", "A1:C3\n"),
     "font size|size|width|height|number|packets|amount": ("12", "20", "3"),
 }

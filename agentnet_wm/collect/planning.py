@@ -42,7 +42,7 @@ class Reviews:
 
     def __init__(self, path: Path) -> None:
         self._path, self.every = path, list[Reviewed]()
-        self._last, self._noted = dict[str, Reviewed](), set[Candidate]()
+        self._last = dict[str, Reviewed]()
         whole = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
         with path.open("ab") as file:  # a kill may have cut the last line short
             file.truncate(len(whole) + bool(whole))
@@ -55,17 +55,15 @@ class Reviews:
         return self._keep(reviewed)
 
     def note(self, task: Json, verdict: str, detail: str) -> None:
-        """Of a task that was not run. It is counted once, and is no review."""
+        """Of a task that was not run. No later review follows from it."""
         said = {"recording_id": task["recording_id"], "pool": task.get("pool"), "origin": "pool"}
-        if (candidate := Candidate(**said, verdict=verdict, detail=detail)) not in self._noted:
-            self.add(Reviewed(0, candidate, {}, ""))
+        self.add(Reviewed(0, Candidate.model_validate(said | {"verdict": verdict, "detail": detail}), {}, ""))
 
     def last_of(self, task: Json) -> Reviewed | None:
         return self._last.get(_digest(task))
 
     def _keep(self, reviewed: Reviewed) -> Reviewed:
         self.every.append(reviewed)
-        self._noted.add(reviewed.candidate)
         self._last |= dict.fromkeys((reviewed.source, _digest(reviewed.task)), reviewed)
         return reviewed
 

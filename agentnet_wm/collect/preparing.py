@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -20,13 +20,14 @@ from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.planning import Planner, Reviews, json_lines_of, write_whole
 from agentnet_wm.collect.task_writer import TaskWriter
 from agentnet_wm.collect.tasks import NEEDS_A_MODEL, candidates_beside, list_in, read_runnable_tasks, runnable
-from agentnet_wm.core.account import ACCEPTED
+from agentnet_wm.core.account import ACCEPTED, Candidate
 from agentnet_wm.core.errors import Error, whole_number
-from agentnet_wm.core.splits import normal_key
 from agentnet_wm.core.work import progress_bar
+from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.files import Json
 from agentnet_wm.stores.locations import Location
 from agentnet_wm.tasks.draws import draw_pool
+from agentnet_wm.tasks.task import TaskKey, task_key
 
 _NAMES = {
     "a file": re.compile(
@@ -136,7 +137,9 @@ def prepare(
 class _Preparation:
     def __init__(self, path: Path, known: Applications) -> None:
         self._path, self.known = path, known
-        self._tasks = {_key(task.given): task.given for task in (read_runnable_tasks(path) if path.exists() else ())}
+        self._tasks = dict[TaskKey, list[Json]]()
+        for task in read_runnable_tasks(path) if path.exists() else ():  # a person may have added attempts
+            self._tasks.setdefault(task_key(task.fields), []).append(task.given)
         self.reviews = Reviews(path.with_suffix(".reviews.jsonl"))
         self.planner: Planner | None = None
         self.prepared, self.failed = dict[str, Json](), dict[str, str]()
@@ -144,12 +147,15 @@ class _Preparation:
     def waiting(self, recordings: Sequence[Json], with_a_model: bool) -> list[Json]:
         """With a model, also those that were written without one. Those that failed before come last."""
         plain = (_plain_task(recording, self.known) for recording in recordings)
-        done = {key for key, task in self._tasks.items() if not with_a_model or task.get("conditions")}
-        rejected = {each.candidate.task for each in self.reviews.every if not each.candidate.accepted}
-        return sorted((task for task in plain if _key(task) not in done), key=lambda task: _key(task) in rejected)
+        tasks = (task | self._tasks[key][0] if (key := _key(task)) in self._tasks else task for task in plain)
+        waiting = (
+            task for task in tasks if _key(task) not in self._tasks or (with_a_model and "conditions" not in task)
+        )
+        failed_at = {each.task: place for place, each in enumerate(self._candidates(), 1) if not each.accepted}
+        return sorted(waiting, key=lambda task: failed_at.get(_key(task), 0))
 
     def prepare(self, task: Json) -> None:
-        name, instruction = str(task["recording_id"]), str(task["instruction"])
+        instruction = str(task["instruction"])
         if not instruction.strip():
             self._fail(task, "no instruction", "The recording has none.")
         elif self.planner:
@@ -160,25 +166,35 @@ class _Preparation:
         else:
             named = ((kind, pattern.search(instruction)) for kind, pattern in _NAMES.items())
             why = next((f"it names {kind}: {match[0]}" for kind, match in named if match), None)
-            self._tasks[_key(task)] = self.prepared[name] = task | ({NEEDS_A_MODEL: why} if why else {})
+            self._keep(task | ({NEEDS_A_MODEL: why} if why else {}))
             self.reviews.note(task, ACCEPTED, "It was written with no model, and was not run.")
 
     def save(self) -> None:
-        if tasks := list(self._tasks.values()):
+        if tasks := [task for lines in self._tasks.values() for task in lines]:
             write_whole(
                 self._path, json_lines_of(tasks) if self._path.suffix != ".json" else json.dumps(tasks, indent=1)
             )
-        candidates = (each.candidate.model_dump(exclude_none=True) for each in self.reviews.every)
+        candidates = (each.model_dump(exclude_none=True) for each in dict.fromkeys(self._candidates()))
         write_whole(candidates_beside(self._path), json_lines_of(candidates))
+
+    def _candidates(self) -> Iterator[Candidate]:
+        """The reviews start with the plain task, which the model was yet to build. That is no failure of anyone's."""
+        for candidate, was_run in ((each.candidate, bool(each.task)) for each in self.reviews.every):
+            if not was_run or candidate.version > 1:
+                yield candidate.model_copy(update={"version": candidate.version - was_run})
+
+    def _keep(self, task: Json) -> None:
+        self.prepared[str(task["recording_id"])] = task
+        self._tasks.setdefault(_key(task), [task])[0] = task
 
     def _build(self, planner: Planner, task: Json) -> None:
         """The first version is the plain task, so the model's first is the second. Each call has as many tries."""
         last = self.reviews.last_of(task)
         most = (last.candidate.version if last else 1) + planner.rebuilds
         if built := replace(planner, rebuilds=most).accepted(task):
-            launched = next(iter(runnable(built, self._path.parent, self.known).applications), None)
-            built = {"application": launched} | built if launched else built
-            self._tasks[_key(task)] = self.prepared[str(task["recording_id"])] = built
+            started = runnable(built, self._path.parent, self.known).applications
+            launched = [name for name, each in started.items() if each.launch]
+            self._keep({"application": launched[0]} | built if launched else built)
         elif (last := self.reviews.last_of(task)) and last.candidate.version > most:
             self.failed[str(task["recording_id"])] = f"{last.candidate.verdict}: {last.candidate.detail}"
         else:
@@ -189,8 +205,8 @@ class _Preparation:
         self.reviews.note(task, verdict, detail)
 
 
-def _key(task: Json) -> tuple[str, object]:
-    return normal_key(str(task.get("recording_id"))), task.get("pool")
+def _key(task: Json) -> TaskKey:
+    return task_key(WalkFields.model_validate({"split_key": task["recording_id"], "pool": task.get("pool")}))
 
 
 def _plain_task(recording: Mapping[str, Any], known: Applications) -> Json:

@@ -8,7 +8,9 @@ from pathlib import PurePosixPath
 from typing import Protocol
 
 from agentnet_wm.collect.environments.events import action_for, ending_of
-from agentnet_wm.collect.environments.protocol import Environment, TerminalView
+from agentnet_wm.collect.environments.packages import how_to_install
+from agentnet_wm.collect.environments.protocol import Environment, Installed, TerminalView
+from agentnet_wm.collect.environments.vm import VirtualMachine
 from agentnet_wm.collect.proposers import Agent
 from agentnet_wm.collect.state import State
 from agentnet_wm.collect.tasks import RunnableTask
@@ -28,7 +30,7 @@ class Rejected(Exception):
         self.verdict, self.detail = verdict, detail
 
 
-class Reviewable(Environment, Protocol):
+class Reviewable(Environment, Installed, Protocol):
     def files(self) -> dict[str, str]: ...
 
 
@@ -46,6 +48,9 @@ class Review:
             raise Rejected("no conditions", "It has no condition that says when it is done.")
         if not self._solution:
             raise Rejected("no solution", "It has no solution to show that it can be done.")
+        if (needs := self._task.needs) and (absent := self._env.lacking(list(needs))):
+            advice = how_to_install(absent, needs, isinstance(self._env, VirtualMachine))
+            raise Rejected("not installed", f"It cannot run without {advice}")
         try:
             self._env.start(self._task)
             screen = self._env.screen()

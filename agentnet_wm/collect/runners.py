@@ -27,7 +27,7 @@ from agentnet_wm.core.work import RayCluster, Threads, progress_bar
 MakeEnvironment = Callable[[], Environment]
 
 WORKERS_A_CORE = 2  # a worker waits for its screen to settle about half of the time
-_A_WORKERS_BYTES = 2 << 30
+_A_WORKERS_BYTES = 3 << 30  # for its main desktop and the copies
 
 
 class Here:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from agentnet_wm.actions.canonical import canonical
+from agentnet_wm.collect.applications.records import built_in
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for, ending_of
 from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, Keeping, TerminalView
 from agentnet_wm.collect.explorer import EXPLORER, Explorer
@@ -71,7 +72,7 @@ class WalkSettings:
             name: content.text if isinstance(content, Made) else hashlib.sha256(content).hexdigest()
             for name, content in (*task.files.items(), *((f"/{name}", each) for name, each in task.site_files.items()))
         }
-        script = [
+        script: list[object] = [
             task.setup,
             task.launch,
             task.conditions,
@@ -79,6 +80,8 @@ class WalkSettings:
             task.given.get("config"),
             task.given.get("evaluator"),
         ]
+        own_records = (each for name, each in task.applications.items() if each != built_in().get(name))
+        script += [each.model_dump_json() for each in own_records]
         recipe = digest_of([self.recipe, task.fields.instruction, task.fields.hint_text, script])
         return {"source": SOURCE, "hinted": bool(task.fields.hint_text), "recipe_hash": recipe, **own, **given}
 
@@ -247,6 +250,8 @@ class Walker:
             foreseen = next((branch for branch in branches if branch.proposal is main), None)
             if not (foreseen and isinstance(self._env, Forking)) or foreseen.after.digest == after.digest:
                 break
+            place = branches.index(foreseen)
+            foreseen = branches[place] = foreseen._replace(after=after)  # as it went on the main path's own desktop
         if foreseen:
             branches[:] = (branch for branch in branches if branch is not foreseen)
             self._proposed[foreseen.origin] -= 1
@@ -307,13 +312,14 @@ class Walker:
             self._branch(EXPLORER, [proposal], 1, None, tried)
             if self._dropped[EXPLORER]["not restored"] - lost == 2 and not tried and self._spent:
                 self._is_stuck = True
+                self._env.restore(self._here.saved)  # so that the verdict is not of a copy
                 return [], []
             if tried and tried[-1].proposal is proposal:
                 worth[proposal] = explorer.worth(proposal, tried[-1].after)
                 if isinstance(self._env, Keeping) and worth[proposal] == max(worth.values()):
                     self._env.keep_copy()
-        best = sorted((each for each in worth if worth[each] >= 0), key=lambda each: -worth[each])
-        return best or ([each for each in drawn if each not in worth] + drawn)[:1], tried
+        ranked = sorted(worth, key=lambda each: -worth[each]) or drawn
+        return [each for each in ranked if worth.get(each, 0) >= 0] or ranked[:1], tried
 
     def _branch(
         self, origin: str, proposals: list[Proposal], asked: int, main: Proposal | None, kept: list[_Branch]

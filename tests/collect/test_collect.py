@@ -80,7 +80,7 @@ def test_only_what_the_walk_achieved_is_progress(collect, lit, actions, outcome,
 def test_a_restore_that_gives_another_screen_is_retried_and_never_recorded(collect, wrong, branches, dropped, invalid):
     result, [walk] = collect(Lamps(wrong), steps=1, branches=3)
     assert (result.branches, result.dropped["not restored"], walk["invalid_reason"]) == (branches, dropped, invalid)
-    assert result.undo_failures == min(len(wrong), 6)
+    assert result.undo_failures == min(len(wrong), 9 if dropped > 1 else 6)
     assert not list(result.batch.glob("*/*/branch_*/before.png"))
 
 
@@ -171,8 +171,8 @@ def test_missing_system_packages_give_one_command(tmp_path, monkeypatch, env, pa
     [
         (4, 64, {"memory.max": "max"}, 8),
         (32, 256, {}, 64),
-        (4, 5, {}, 2),
-        (4, 64, {"memory.max": 6 << 30}, 3),
+        (4, 7, {}, 2),
+        (4, 64, {"memory.max": 9 << 30}, 3),
         (4, 64, {"memory/memory.limit_in_bytes": 1 << 30}, 1),
     ],
 )

@@ -85,13 +85,19 @@ def test_it_does_not_go_on_from_a_screen_that_came_out_differently_on_a_copy(tmp
 
 
 def test_a_screen_that_cannot_be_made_again_ends_the_walk_and_keeps_it(tmp_path):
+    checked = []
+
     class Unrepeatable(Rooms):
         def fork(self, saved):
             self._lit += saved > 0
 
+        def check(self, at_the_start):
+            checked.append(self._lit)
+
     result = wm.collect([TASK], tmp_path, env=Unrepeatable(), steps=5, branches=17)
     [walk] = walks_in(tmp_path)
     assert (walk["stop_reason"], walk["invalid_reason"], result.steps) == ("screen cannot be made again", None, 1)
+    assert checked == [0, *rooms_entered(walk)]
 
 
 def test_with_no_tree_it_acts_on_what_is_drawn_in_every_way(tmp_path):
@@ -120,7 +126,7 @@ def test_with_no_tree_it_acts_on_what_is_drawn_in_every_way(tmp_path):
     ("role", "name", "typed"),
     [
         ("spin-button", "Width", r"\d+\t?"),
-        ("entry", "E-mail", r"\w+@example\.org"),
+        ("entry", "Email address", r"\w+@example\.org"),
         ("entry", "Title", r"[A-Za-z \n]+"),
     ],
 )

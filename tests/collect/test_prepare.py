@@ -63,12 +63,13 @@ def test_with_no_model_a_task_has_the_route_and_launches_its_application(records
 def test_each_run_goes_on_keeps_what_a_person_changed_and_fills_its_own_pool(records, tmp_path):
     path = tmp_path / "tasks.jsonl"
     first = wm.prepare(records(), path, limit=2)
-    path.write_text(path.read_text().replace("Type 4.", "Type four."))
+    own = "".join(f'{{"id": "own", "instruction": "Look.", "attempt": {number}}}\n' for number in (1, 2))
+    path.write_text(path.read_text().replace("Type 4.", "Type four.") + own)
     second, third = (wm.prepare(records(), path, limit=2) for _ in range(2))
     assert (first.left, sorted([*first.prepared, *second.prepared])) == (2, ["dark", "sum", "tab"])
     assert (third.prepared, list(third.failed), path.read_text().count("four")) == ((), ["mail"], len(first.prepared))
     assert len(wm.prepare(records(), path, pool="v2").prepared) == 3
-    assert len(read_runnable_tasks(path)) == 6
+    assert len(read_runnable_tasks(path)) == 8
 
 
 def test_what_could_not_be_prepared_is_counted_and_what_could_not_be_walked_comes_back(records, tmp_path):
@@ -112,6 +113,7 @@ def test_a_model_that_writes_no_task_or_has_an_outage_loses_nothing(records, tmp
     with serving(lambda _: refusal("No credit.", 402)) as server, pytest.raises(wm.Error, match="No credit"):
         wm.prepare(records(RECORDS[:1]), path, model=server.url)
     assert path.read_text() == plain
+    assert "no conditions" not in (tmp_path / "tasks.candidates.jsonl").read_text()
 
 
 def test_a_model_builds_a_real_sheet_and_gets_its_fault_back(records, tmp_path, desktop):
@@ -125,10 +127,11 @@ def test_a_model_builds_a_real_sheet_and_gets_its_fault_back(records, tmp_path, 
     }
     replies = iter([right | {"files": {"prices.xlsx": {"from": "4,=A1*2\n"}}}, right])
     path = wm.prepare(records(RECORDS[:1]), tmp_path / "tasks.jsonl").tasks
+    path.write_text(path.read_text().replace("Type 4.", "Type four."))
     with serving(lambda _: next(replies)) as server:
         first, second, third = (wm.prepare(records(RECORDS[:1]), path, model=server.url, rebuilds=0) for _ in range(3))
     asked, asked_again = map(text_of, server.requests)
-    assert all(words in asked for words in ("2. Type 4.", "one condition", "localc", '{"from": text}'))
+    assert all(words in asked for words in ("2. Type four.", "one condition", "localc", '{"from": text}'))
     assert "solved at set-up" in first.failed["sum"] and "solved at set-up" in asked_again
     assert (second.prepared, second.needs_model, third.prepared, third.failed) == (("sum",), {}, (), {})
     [task] = tasks_in(path).values()

@@ -42,17 +42,20 @@ def installed_for(
         return task.needs.keys().isdisjoint(absent)
 
     if left_out := sum(not can_run(task) for task in tasks):
-        packages = [need for need in absent if needs[need] is None]
-        named = "".join(f" --package {name}" for name in packages if name not in built_in_needs())
-        commands = [f"sudo apt-get install {' '.join(packages)}"] * bool(packages and not in_a_vm)
-        commands += [*filter(None, map(needs.get, absent)), *[f"agentnet-wm build-vm{named}"] * in_a_vm]
-        said = (
-            f"{many(left_out, 'task')} cannot run without {', '.join(absent)}. To install that: {' && '.join(commands)}"
-        )
+        said = f"{many(left_out, 'task')} cannot run without {how_to_install(absent, needs, in_a_vm)}"
         if left_out == len(tasks):
             raise Error(said)
         warnings.warn(f"Left for a later run: {said}", stacklevel=2)
     return can_run
+
+
+def how_to_install(absent: Sequence[str], needs: Mapping[str, str | None], in_a_vm: bool) -> str:
+    """It starts with their names."""
+    packages = [need for need in absent if needs[need] is None]
+    named = "".join(f" --package {name}" for name in packages if name not in built_in_needs())
+    commands = [f"sudo apt-get install {' '.join(packages)}"] * bool(packages and not in_a_vm)
+    commands += [*filter(None, map(needs.get, absent)), *[f"agentnet-wm build-vm{named}"] * in_a_vm]
+    return f"{', '.join(absent)}. To install that: {' && '.join(commands)}"
 
 
 def built_in_needs() -> list[str]:
