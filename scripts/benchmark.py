@@ -11,6 +11,7 @@ from benchmarks import (
     batches,
     chart,
     collecting,
+    contents,
     deflating,
     exploring,
     growth,
@@ -27,6 +28,7 @@ from tabulate import tabulate
 from agentnet_wm.collect.environments.image import image_folder
 
 PARTS = (
+    "contents",
     "publishing",
     "deflate",
     "loading",
@@ -104,6 +106,8 @@ def main(
             show(misplacing.measure(batch))
         if set(only) - {"collecting", "exploring", "rollback", "deflate", "misplaced"}:
             publishing.append(batch, work / "ours")
+        if "contents" in only:
+            show(contents.measure(work / "ours"))
         if {"publishing", "loading"} & set(only):
             publishing.write_all(batch, work)
             show(publishing.sizes(work))

@@ -269,7 +269,7 @@ class Collector:
             waiting, outdated = _not_yet_walked(tasks, attempts, folder, self.settings)
             stack.callback(runners[0].close)
             skipped = len(tasks) * attempts - len(waiting)
-            able = installed_for([each.task for each in waiting], runners[0].lacking, options.env == "vm")
+            able = installed_for(tasks if waiting else (), runners[0].lacking, options.env == "vm")
             waiting = [each for each in waiting if able(each.task)]
             done, effort = run_all(waiting[:most], runners, folder, options.progress)
         changed = (
