@@ -11,6 +11,8 @@ from agentnet_wm.collect.applications.records import built_in
 from agentnet_wm.collect.environments import desktop as desktops
 from agentnet_wm.collect.environments.desktop import Desktop
 from agentnet_wm.collect.tasks import read_runnable_tasks
+from agentnet_wm.collect.walker import observed
+from agentnet_wm.screens.image_files import ScreenEncoder
 from tests.collect.lamps import walks_in
 from tests.processes import command
 from tests.synthetic import ROOT
@@ -51,6 +53,16 @@ def test_an_example_has_a_tree_and_its_solution_solves_it(applications, name):
         for action in task.solution:
             desktop.act(parse_action(action))
         assert desktop.check(False).met == dict.fromkeys(task.conditions, True)
+
+
+def test_chromium_takes_a_click_on_a_dialog_that_has_only_just_opened(applications):
+    page = {"site_files": {"index.html": "<body onkeydown=\"document.title = confirm('Go on?')\">"}}
+    with started(NOTE | page | {"launch": "chromium http://localhost:8000/"}) as desktop:
+        desktop.act(parse_action("press('a')"))
+        [button] = (each for each in observed(desktop, ScreenEncoder()).elements if each.name == "OK")
+        desktop.act(parse_action("click({}, {})".format(*button.centre)))
+        desktop.restore(desktop.checkpoint())
+        assert "true - Chromium" in desktop.tree()
 
 
 def test_closing_the_last_window_removes_its_elements(desktop):

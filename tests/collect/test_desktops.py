@@ -153,7 +153,7 @@ def test_every_name_of_a_key_sends_that_key(tool):
     with closing(Desktop((320, 240))) as desktop:
         desktop.start(task)
         for name, _ in keys:
-            desktop._send(parse_action(json.dumps({"action": "key", "text": name})))
+            desktop._now._send(parse_action(json.dumps({"action": "key", "text": name})))
         desktop.act(parse_action("WAIT"))
         arrived = iter(re.findall(r", (\w+)\)", desktop.files()["/home/user/keys"]))
     assert [key for key in keys if key[1] not in arrived][:1] == []
