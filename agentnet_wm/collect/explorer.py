@@ -78,7 +78,7 @@ class Explorer:
         luck = random.Random(proposal.action).random()  # among equals, and the same in every run
         return 2 * (not self._knows(_screen_key(after))) + 0.4 * bool(news and not is_only_browsing) + luck
 
-    def save(self, folder: Path) -> None:
+    def leave_notes_in(self, folder: Path) -> None:
         (draft := folder / f".{_MEMORY_FILE}").write_text("\n".join(sorted(self._own - self._earlier)), "ascii")
         draft.replace(folder / _MEMORY_FILE)  # as other workers read it
 

@@ -126,7 +126,7 @@ def prepare(
             plain = [runnable(task | {"instruction": "any"}, path.parent, work.known) for task in waiting]
             waiting = list(compress(waiting, map(installed_for(plain, desktop.lacking, env == "vm"), plain)))
         bar = stack.enter_context(progress_bar("Preparing", len(waiting[:limit]), progress, "task"))
-        stack.callback(work.save)
+        stack.callback(work.write)
         for task in waiting[:limit]:
             work.prepare(task)
             bar.update()
@@ -160,7 +160,7 @@ class _Preparation:
             self._fail(task, "no instruction", "The recording has none.")
         elif self.planner:
             self._build(self.planner, task)
-            self.save()
+            self.write()
         elif "launch" not in task:
             self._fail(task, "no application", "It names none of the known applications, so it needs a model.")
         else:
@@ -169,7 +169,7 @@ class _Preparation:
             self._keep(task | ({NEEDS_A_MODEL: why} if why else {}))
             self.reviews.note(task, ACCEPTED, "It was written with no model, and was not run.")
 
-    def save(self) -> None:
+    def write(self) -> None:
         if tasks := [task for lines in self._tasks.values() for task in lines]:
             write_whole(
                 self._path, json_lines_of(tasks) if self._path.suffix != ".json" else json.dumps(tasks, indent=1)

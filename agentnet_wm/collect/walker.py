@@ -145,7 +145,7 @@ class Walker:
                 if self._shown and self._shown.screenshot:
                     (recorder.folder / _LAST_SCREEN).write_bytes(self._shown.screenshot)
             if self._explorer:
-                self._explorer.save(recorder.folder)
+                self._explorer.leave_notes_in(recorder.folder)
             dropped = {origin: dict(reasons) for origin, reasons in self._dropped.items() if reasons}
             final = self._settings.fields_for(task) | own
             recorder.update(**{key: value for key, value in final.items() if value != given[key]})

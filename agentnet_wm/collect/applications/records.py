@@ -61,7 +61,7 @@ def applications_beside(tasks: Path) -> Applications:
 
 
 def _read(folder: Path, problems: list[Problem]) -> Iterator[tuple[str, Application]]:
-    for path in sorted(path for path in folder.glob("*.toml") if not is_junk(path.name)):
+    for path in sorted(path for path in folder.glob("*.[tT][oO][mM][lL]") if not is_junk(path.name)):
         origin = Origin(f"{FOLDER}/{path.name}")
         if leaves(path, folder.parent.resolve()):
             problems.append(origin.problem("this is a link out of the folder of the tasks. Copy the file there."))
