@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agentnet_wm.collect.fingerprints import digest_of
-from agentnet_wm.collect.moves import MENU_ITEMS, Move, moves_in_a_menu, moves_on
+from agentnet_wm.collect.moves import MENU_ITEMS, PossibleMove, moves_in_a_menu, moves_on
 from agentnet_wm.collect.state import Proposal, Seen
 from agentnet_wm.collect.tasks import RunnableTask
 
@@ -48,13 +48,13 @@ class Explorer:
             moves = [move for move in moves if move.role in (*MENU_ITEMS, "menu")] + moves_in_a_menu()
         if count == 1:  # nothing is tried ahead, so only its name can tell
             moves = [move for move in moves if not _CLOSES.search(move.name)]
-        alike, weights = Counter(move[:2] for move in moves), dict[Move, float]()
+        alike, weights = Counter(move[:2] for move in moves), dict[PossibleMove, float]()
         for move in moves:
             weight = alike[move[:2]] ** -0.6  # or a sheet's cells would crowd out its menus
             weight *= _JUST_APPEARED if (move.role, move.name) in appeared else 1
             weight *= _TRIED_ELSEWHERE if self._knows(move[:3]) else 1
             weights[move] = weight * (_TRIED_HERE if self._knows((screen, move[:3])) else 1)
-        drawn = list[Move]()
+        drawn = list[PossibleMove]()
         while weights and len(drawn) < count:
             kinds = list(dict.fromkeys(move.kind for move in weights))
             shares = [_SHARES[kind] * 0.6 ** sum(move.kind == kind != "click" for move in drawn) for kind in kinds]

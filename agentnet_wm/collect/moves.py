@@ -40,14 +40,16 @@ _TEXTS = {
 _CELL, _CONTRAST, _TITLE_BAR = 16, 48, 32
 
 
-class Move(NamedTuple):
+class PossibleMove(NamedTuple):
     kind: str
     role: str
     name: str
     action: str
 
 
-def moves_on(seen: Seen, shortcuts: Sequence[str], words: Sequence[str], chance: random.Random) -> Iterator[Move]:
+def moves_on(
+    seen: Seen, shortcuts: Sequence[str], words: Sequence[str], chance: random.Random
+) -> Iterator[PossibleMove]:
     """`words` are for typing. A blank screen has no moves."""
     if seen.is_bare or not (controls := seen.elements or _marks(seen)):
         return
@@ -63,21 +65,23 @@ def moves_on(seen: Seen, shortcuts: Sequence[str], words: Sequence[str], chance:
             yield _pointing(kind, surface, point, chance, seen)
     field = field_typed_into(seen.tree, None) or _focused_sheet(seen.tree) if seen.tree else None
     for text in _texts_for(field, words, chance) if field or not seen.elements else ():
-        yield Move("type", field.role if field else "", text, f"pyautogui.write({text!r})")
+        yield PossibleMove("type", field.role if field else "", text, f"pyautogui.write({text!r})")
     yield from map(keying, _KEYS)
     yield from (keying(keys)._replace(role="shortcut") for keys in shortcuts)
 
 
-def moves_in_a_menu() -> list[Move]:
+def moves_in_a_menu() -> list[PossibleMove]:
     return list(map(keying, _KEYS_IN_A_MENU))
 
 
-def keying(keys: str) -> Move:
+def keying(keys: str) -> PossibleMove:
     names = [{"plus": "+", "minus": "-", "slash": "/", "backslash": "\\"}.get(name, name) for name in keys.split("+")]
-    return Move("key", "key", keys, f"pyautogui.{'hotkey' if names[1:] else 'press'}({', '.join(map(repr, names))})")
+    return PossibleMove(
+        "key", "key", keys, f"pyautogui.{'hotkey' if names[1:] else 'press'}({', '.join(map(repr, names))})"
+    )
 
 
-def _pointing(kind: str, control: Control, point: Point, chance: random.Random, seen: Seen) -> Move:
+def _pointing(kind: str, control: Control, point: Point, chance: random.Random, seen: Seen) -> PossibleMove:
     x, y = point
     if kind == "scroll":
         action = f"pyautogui.scroll({chance.choice((-5, -3, -1, 2))}, x={x}, y={y})"
@@ -88,7 +92,7 @@ def _pointing(kind: str, control: Control, point: Point, chance: random.Random, 
         action = f"pyautogui.moveTo({x}, {y}); pyautogui.dragTo({end[0]}, {end[1]})"
     else:
         action = f"pyautogui.{kind}({x}, {y})"
-    return Move(kind, control.role, control.name, action)
+    return PossibleMove(kind, control.role, control.name, action)
 
 
 def _surfaces(seen: Seen) -> Iterator[Control]:
