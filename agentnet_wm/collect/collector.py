@@ -33,7 +33,8 @@ from agentnet_wm.collect.proposers import Agent, CalledPolicy
 from agentnet_wm.collect.runners import Here, OnRay, Runner, run_all, workers_that_fit
 from agentnet_wm.collect.state import Policy
 from agentnet_wm.collect.tasks import RunnableTask, Tasks, candidates_beside, read_runnable_tasks
-from agentnet_wm.collect.walker import SOURCE, Attempt, WalkSettings
+from agentnet_wm.collect.walk_settings import SOURCE, WalkSettings
+from agentnet_wm.collect.walker import Attempt
 from agentnet_wm.core.errors import Error, whole_number
 from agentnet_wm.core.labels import COORDINATES, ENVIRONMENTS, REPLY_STYLES
 from agentnet_wm.core.splits import normal_key

@@ -12,6 +12,7 @@ from agentnet_wm.collect.fingerprints import digest_of
 from agentnet_wm.collect.moves import MENU_ITEMS, PossibleMove, moves_in_a_menu, moves_on
 from agentnet_wm.collect.state import Proposal, Seen
 from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.collect.work_files import write_whole
 
 EXPLORER = "explorer"
 _MEMORY_FILE = "explored.txt"
@@ -79,8 +80,7 @@ class Explorer:
         return 2 * (not self._knows(_screen_key(after))) + 0.4 * bool(news and not is_only_browsing) + luck
 
     def leave_notes_in(self, folder: Path) -> None:
-        (draft := folder / f".{_MEMORY_FILE}").write_text("\n".join(sorted(self._own - self._earlier)), "ascii")
-        draft.replace(folder / _MEMORY_FILE)  # as other workers read it
+        write_whole(folder / _MEMORY_FILE, "\n".join(sorted(self._own - self._earlier)))
 
     def _knows(self, thing: object) -> bool:
         return (key := self._key(thing)) in self._own or key in self._earlier

@@ -15,9 +15,10 @@ from agentnet_wm.collect.chat import KEY, WRITER_KEY, BudgetSpent, Chat, Meter
 from agentnet_wm.collect.collector import CollectOptions, Collector
 from agentnet_wm.collect.environments.packages import installed_for
 from agentnet_wm.collect.halts import halting
-from agentnet_wm.collect.planning import Planner, Reviews, json_lines_of, write_whole
+from agentnet_wm.collect.planning import Planner, Reviews
 from agentnet_wm.collect.task_writer import TaskWriter
 from agentnet_wm.collect.tasks import RunnableTask, Tasks, read_runnable_tasks, runnable, written_out
+from agentnet_wm.collect.work_files import json_lines_of, write_whole
 from agentnet_wm.core.errors import Error, whole_number
 from agentnet_wm.core.labels import ENVIRONMENTS
 from agentnet_wm.core.text import many

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -170,17 +170,6 @@ class Planner:
         said = {"recording_id": task["recording_id"], "pool": task.get("pool"), "origin": origin, "version": version}
         candidate = Candidate.model_validate(said | {"verdict": verdict, "detail": detail and masked(detail)[:500]})
         return self.reviews.add(Reviewed(self.round, candidate, task, source))
-
-
-def json_lines_of(values: Iterable[Json]) -> str:
-    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in values)
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (draft := path.with_name(f".{path.name}")).write_text(text, "utf-8")
-    draft.replace(path)
 
 
 def _digest(task: Json) -> str:

@@ -17,9 +17,10 @@ from agentnet_wm.collect.chat import KEY, MAX_TOKENS, Chat
 from agentnet_wm.collect.collector import CollectOptions, Collector
 from agentnet_wm.collect.environments.packages import installed_for
 from agentnet_wm.collect.halts import halting
-from agentnet_wm.collect.planning import Planner, Reviews, json_lines_of, write_whole
+from agentnet_wm.collect.planning import Planner, Reviews
 from agentnet_wm.collect.task_writer import TaskWriter
 from agentnet_wm.collect.tasks import NEEDS_A_MODEL, candidates_beside, list_in, read_runnable_tasks, runnable
+from agentnet_wm.collect.work_files import json_lines_of, write_whole
 from agentnet_wm.core.account import ACCEPTED, Candidate
 from agentnet_wm.core.errors import Error, whole_number
 from agentnet_wm.core.work import progress_bar

@@ -19,14 +19,15 @@ from agentnet_wm.collect.explorer import Explored
 from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.judging import ModelJudge
 from agentnet_wm.collect.model_policy import ModelPolicy
-from agentnet_wm.collect.walker import Attempt, Effort, Walker, WalkSettings
+from agentnet_wm.collect.walk_settings import WalkSettings
+from agentnet_wm.collect.walker import Attempt, Effort, Walker
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.version import __version__
 from agentnet_wm.core.work import RayCluster, Threads, progress_bar
 
 MakeEnvironment = Callable[[], Environment]
 
-WORKERS_A_CORE = 2  # a worker waits for its screen to settle about half of the time
+_WORKERS_A_CORE = 2  # a worker waits for its screen to settle about half of the time
 _A_WORKERS_BYTES = 3 << 30  # for its main desktop and the copies
 
 
@@ -115,7 +116,7 @@ def workers_that_fit(root: Path = Path("/")) -> int:
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             free.append(int((root / "sys/fs/cgroup" / limit).read_text()))
-    return max(1, min(WORKERS_A_CORE * int(loky.cpu_count()), min(free, default=0) // _A_WORKERS_BYTES))
+    return max(1, min(_WORKERS_A_CORE * int(loky.cpu_count()), min(free, default=0) // _A_WORKERS_BYTES))
 
 
 def add(total: Effort, more: Effort) -> Effort:

@@ -3,7 +3,6 @@
 A walk that fails may be rolled back to where it went wrong, and go on from there.
 """
 
-import hashlib
 import random
 import threading
 import time
@@ -16,19 +15,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from agentnet_wm.actions.canonical import canonical
-from agentnet_wm.collect.applications.records import built_in
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for, ending_of
 from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, Keeping, TerminalView
 from agentnet_wm.collect.explorer import EXPLORER, Explorer
-from agentnet_wm.collect.fingerprints import digest_of
 from agentnet_wm.collect.halts import halt_if_the_machine_failed
 from agentnet_wm.collect.judging import ModelJudge, Taken, by_checks
 from agentnet_wm.collect.model_policy import ModelPolicy
-from agentnet_wm.collect.proposers import DIVERSE, SAMPLED, UNIFORM, Agent, uniform
+from agentnet_wm.collect.proposers import DIVERSE, SAMPLED, UNIFORM, uniform
 from agentnet_wm.collect.recorder import Recorder, discard, environment_hash
 from agentnet_wm.collect.search import Search, Visit, after_last_progress, feedback, first_break
 from agentnet_wm.collect.state import Proposal, Seen, State
-from agentnet_wm.collect.tasks import Made, RunnableTask
+from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.collect.walk_settings import WalkSettings
 from agentnet_wm.core.errors import Error
 from agentnet_wm.formats.files import Json
 from agentnet_wm.screens.decoding import Pixels, pixel_hash
@@ -36,54 +34,10 @@ from agentnet_wm.screens.image_files import ScreenEncoder
 
 _Result = TypeVar("_Result")
 
-SOURCE = "collect"
 _LAST_SCREEN = "last-screen.png"
 _NO_VERDICT = "no verdict, as its task has no conditions and no model judges it"
 _NOT_REPEATABLE = "screen cannot be made again"
 _TRIES = 3  # to restore a screen. The main action gets twice as many, since the walk depends on it.
-
-
-@dataclass(frozen=True)
-class WalkSettings:
-    steps: int
-    branches: int
-    rollbacks: int
-    actions: int
-    """The most main actions, those that are rolled back included."""
-    seed: int
-    agent: Agent | None
-    judge: ModelJudge | None
-    always_judge: bool
-    fields: Json
-    """What the ledger says of the walker."""
-    recipe: str
-    """A digest of what the user chose. Unlike `walker_version`, it outlasts an upgrade of this package."""
-    explores: bool
-    """Whether the explorer walks. With no agent either, `uniform-element` does."""
-
-    def fields_for(self, task: RunnableTask) -> Json:
-        """A model's server may turn out to refuse a parameter, so these are final only when the walk is."""
-        given, own = task.fields.model_dump(exclude_none=True, exclude={"split_key", "trajectory_id"}), self.fields
-        if isinstance(self.agent, ModelPolicy):
-            sent = self.agent.parameters
-            version = digest_of([own["walker_version"], sent.get("temperature"), sent.get("response_format")])
-            own = own | {"walker_version": version, "policy_parameters": sent}
-        files = {
-            name: content.text if isinstance(content, Made) else hashlib.sha256(content).hexdigest()
-            for name, content in (*task.files.items(), *((f"/{name}", each) for name, each in task.site_files.items()))
-        }
-        script: list[object] = [
-            task.setup,
-            task.launch,
-            task.conditions,
-            files,
-            task.given.get("config"),
-            task.given.get("evaluator"),
-        ]
-        own_records = (each for name, each in task.applications.items() if each != built_in().get(name))
-        script += [each.model_dump_json() for each in own_records]
-        recipe = digest_of([self.recipe, task.fields.instruction, task.fields.hint_text, script])
-        return {"source": SOURCE, "hinted": bool(task.fields.hint_text), "recipe_hash": recipe, **own, **given}
 
 
 @dataclass(frozen=True)
