@@ -27,8 +27,8 @@ from agentnet_wm.core.work import RayCluster, Threads, progress_bar
 
 MakeEnvironment = Callable[[], Environment]
 
-_WORKERS_A_CORE = 2  # a worker waits for its screen to settle about half of the time
-_A_WORKERS_BYTES = 3 << 30  # for its main desktop and the copies
+_WORKERS_A_CORE = 4  # a worker waits for its screen to settle most of the time
+_A_WORKERS_BYTES = 5 << 29  # for its main desktop and the copy
 
 
 class Here:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentnet_wm.actions.canonical import canonical
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for, ending_of
-from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, Keeping, TerminalView
+from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, TerminalView
 from agentnet_wm.collect.explorer import EXPLORER, Explorer
 from agentnet_wm.collect.halts import halt_if_the_machine_failed
 from agentnet_wm.collect.judging import ModelJudge, Taken, by_checks
@@ -270,8 +270,6 @@ class Walker:
                 return [], []
             if tried and tried[-1].proposal is proposal:
                 worth[proposal] = explorer.worth(proposal, tried[-1].after)
-                if isinstance(self._env, Keeping) and worth[proposal] == max(worth.values()):
-                    self._env.keep_copy()
         ranked = sorted(worth, key=lambda each: -worth[each]) or drawn
         return [each for each in ranked if worth.get(each, 0) >= 0] or ranked[:1], tried
 

@@ -1,11 +1,9 @@
-"""A desktop in a sandbox on this machine. Its copies are made by replay."""
+"""A desktop in a sandbox on this machine. Branches run on a copy, which is made by replay and then rewound in place."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple, cast
 
 from agentnet_wm.actions.gestures import Action
-from agentnet_wm.collect.environments.backing_out import steps_back
 from agentnet_wm.collect.environments.helper import HelpedDesktop, Helper
 from agentnet_wm.collect.environments.packages import DESKTOP, require
 from agentnet_wm.collect.environments.protocol import Checked, EnvironmentFault
@@ -14,7 +12,7 @@ from agentnet_wm.collect.guest.installed import lacking
 from agentnet_wm.collect.tasks import Made, RunnableTask
 from agentnet_wm.screens.decoding import Pixels
 
-_MOST_ESCAPES = 3
+_SAVED_SHARE = 0.3  # of a sandbox's memory, at most
 _PROFILES: dict[str, bytes] = {}
 """What each application wrote at its first start, so that no copy has to wait for that."""
 
@@ -27,12 +25,6 @@ class _Step(NamedTuple):
 
 
 _Path = tuple[_Step, ...]
-
-
-class _Look(NamedTuple):
-    path: _Path
-    tree: str
-    pointer: object
 
 
 class _Start(NamedTuple):
@@ -51,8 +43,7 @@ class _Running(HelpedDesktop):
         self.helper = self._helper = helper
         self._task, self._made, self._profiles = start
         self.path: _Path = ()
-        self.look: _Look | None = None
-        """Its latest tree."""
+        self._saved: _Path = ()
 
     def begin(self) -> object:
         self._open(patience=1)
@@ -77,7 +68,6 @@ class _Running(HelpedDesktop):
         tree = super().tree()
         if (checksums := self.path[-1].checksums) and (now := self._settle(checksums)) != checksums:
             self.path += (_Step(None, now),)
-        self.look = _Look(self.path, tree, self._helper.ask("pointer"))
         return tree
 
     def is_on(self, path: _Path) -> bool:
@@ -97,40 +87,33 @@ class _Running(HelpedDesktop):
         self.path = path
         return is_there
 
-    def unseen(self) -> object:
-        return self._helper.ask("unseen")
+    def save(self, most_bytes: int) -> None:
+        if self._saved != self.path:
+            super().tree()  # as on the main path. The first reading costs most, and no branch then has to pay for it.
+            self._saved = () if self._helper.ask("save", most_bytes=most_bytes) else self.path
 
-    def has_backed_out(self, through: _Look, to: _Look, unseen: object) -> bool:
-        """To the same pixels, tree, files, clipboards and focus."""
-        checksums, self.path = through.path[-1].checksums, through.path
-        times = 0 if self.look and self.look.tree == through.tree else _MOST_ESCAPES
+    def rewind(self) -> bool:
+        """To where it was saved. If that fails, it is of no further use."""
         with suppress(EnvironmentFault):
-            if checksums and self._helper.ask("escape", most_times=times, to=through.pointer, expected=checksums):
-                return self.follow(to.path) and self.unseen() == unseen and super().tree() == to.tree
+            if self._saved and not self._helper.ask("rewind"):
+                self.path = self._saved
+                return self._settle(self.path[-1].checksums) == self.path[-1].checksums
         return False
 
 
-class _Branch(NamedTuple):
-    copy: _Running
-    start: _Path
-    unseen: object
-
-
 class Desktop:
-    """The main path has a desktop of its own. While a branch runs on a copy, the next copy is being made."""
+    """The main path has a desktop of its own, which no branch touches."""
 
     _main: _Running
+    _copy: _Running | None
     _now: _Running
-    """The main path's, or a branch's."""
+    """One of those two."""
     _is_waiting: bool
-    """Whether nothing but copies has been touched since the last fork."""
+    """Whether nothing but the copy has been touched since the last fork."""
 
     def __init__(self, size: tuple[int, int], memory: float = MEMORY) -> None:
         require({"bubblewrap": "bwrap", **DESKTOP}, "The desktop environment")
-        self._size, self._sandbox, self._meanwhile = size, Sandbox(memory), ThreadPoolExecutor(1)
-        self._branch: _Branch | None = None
-        self._kept: _Running | None = None
-        self._coming: tuple[_Running, Future[bool]] | None = None
+        self._size, self._sandbox, self._most_saved = size, Sandbox(memory), int(memory * 2**30 * _SAVED_SHARE)
 
     def start(self, task: RunnableTask) -> object:
         self._start = _Start(task, {}, [])
@@ -138,7 +121,7 @@ class Desktop:
             if (key := application.model_dump_json()) not in _PROFILES:
                 _PROFILES[key] = self._afresh().first_run(str(application.first_run))
             self._start.profiles.append(_PROFILES[key])
-        self._looks, prepared = dict[int, _Look](), self._afresh().begin()
+        prepared = self._afresh().begin()
         self._main.act(None)
         return {"desktop": prepared, "system": system_packages()}
 
@@ -146,10 +129,7 @@ class Desktop:
         return self._now.screen()
 
     def tree(self) -> str:
-        tree = self._now.tree()
-        if self._now is self._main and self._main.look:
-            self._looks[len(self._main.path)] = self._main.look
-        return tree
+        return self._now.tree()
 
     def act(self, action: Action) -> None:
         self._now.act(action)
@@ -168,34 +148,21 @@ class Desktop:
         return self._now.path
 
     def fork(self, saved: object) -> None:
-        path, last, self._branch, self._is_waiting = cast(_Path, saved), self._branch, None, True
-        if self._kept and self._kept.is_on(path):
-            self._now, self._kept = self._kept, None
-        elif last and ((last.copy.is_on(path) and last.start != path) or self._has_backed_out(last, path)):
-            self._now = last.copy
-        elif self._coming and (coming := self._coming):
-            self._now, self._coming = coming[0], None
-            coming[1].result()
-            self._now = self._now if self._now.is_on(path) else self._new()
-        else:
-            self._now = self._new()
-        self._end_the_unneeded()
-        if not self._coming:
-            self._coming = (copy := self._new()), self._meanwhile.submit(copy.follow, path)
-        self._now.follow(path)
-        self._branch = _Branch(self._now, path, self._now.unseen())
-
-    def keep_copy(self) -> None:
-        if self._branch and not self._way_back(self._branch):
-            self._kept = self._branch.copy
+        path, copy, self._is_waiting = cast(_Path, saved), self._copy, True
+        if not (copy and copy.rewind() and copy.is_on(path)):
+            self._sandbox.keep_only(self._main.helper)
+            self._copy = copy = self._new()
+        self._now = copy
+        if copy.follow(path):
+            copy.save(self._most_saved)
 
     def restore(self, saved: object) -> None:
         is_waiting, self._is_waiting = self._is_waiting and self._main.path == saved, False
         if is_waiting:
             self._now = self._main
         else:
+            self._sandbox.keep_only(*([self._copy.helper] if self._copy else []))
             self._main = self._now = self._new()
-            self._end_the_unneeded()
             self._main.follow(cast(_Path, saved))
 
     def close(self) -> None:
@@ -206,24 +173,6 @@ class Desktop:
 
     def _afresh(self) -> _Running:
         self._sandbox.keep_only()
-        self._branch, self._kept, self._coming, self._is_waiting = None, None, None, False
+        self._copy, self._is_waiting = None, False
         self._main = self._now = self._new()
         return self._main
-
-    def _end_the_unneeded(self) -> None:
-        copies = self._kept, *(each[0] for each in (self._branch, self._coming) if each)
-        self._sandbox.keep_only(*(each.helper for each in (self._main, self._now, *copies) if each))
-
-    def _way_back(self, branch: _Branch) -> tuple[_Look, _Look] | None:
-        """The state that Escape should lead to, and the branch's start."""
-        (copy, start, _), steps = branch, branch.copy.path[len(branch.start) :]
-        looks = [look for length, look in sorted(self._looks.items()) if look.path == start[:length]]
-        if not (looks and looks[-1].path == start and len(steps) == 1 and (action := steps[0].action)):
-            return None
-        after = copy.look.tree if copy.look and copy.look.path == copy.path else None
-        back = steps_back([look.tree for look in looks], action, after) if after else None
-        return None if back is None else (looks[-1 - back], looks[-1])
-
-    def _has_backed_out(self, branch: _Branch, path: _Path) -> bool:
-        way = self._way_back(branch) if branch.start == path else None
-        return way is not None and branch.copy.has_backed_out(*way, branch.unseen)

@@ -67,11 +67,3 @@ class Installed(Protocol):
 
     def lacking(self, needs: list[str]) -> list[str]:
         """Those of the packages and paths that are not."""
-
-
-@runtime_checkable
-class Keeping(Protocol):
-    """One whose copies are costly to make."""
-
-    def keep_copy(self) -> None:
-        """The main path may take this copy's action too. The copy can then serve a branch of the next step."""

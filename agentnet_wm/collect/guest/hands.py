@@ -43,15 +43,6 @@ class Hands:
                     found.append(window.id)
         return found
 
-    def pointer(self) -> tuple[int, int]:
-        return (now := self._root.query_pointer()).root_x, now.root_y
-
-    def held(self) -> list[object]:
-        """The buttons and locks that are down, and which windows have the keyboard and the clipboards."""
-        names = ("CLIPBOARD", "PRIMARY")
-        owners = [self._display.get_selection_owner(self._display.get_atom(name)) for name in names]
-        return [self._root.query_pointer().mask, self._display.get_input_focus().focus, owners]
-
     def send(self, events: list[list[Any]]) -> None:
         for name, *arguments in events:
             getattr(self, f"_{name}")(*arguments)

@@ -34,7 +34,7 @@ class Framebuffer:
     def pixels(self) -> bytes:
         """Blue, green, red and one spare byte each."""
         now = bytes(self._memory)
-        return self._chosen if self._blinks and zlib.crc32(now) in self._blinks else now
+        return self._chosen if self._blinks and _checksum(now) in self._blinks else now
 
     def settle(self, quiet: float, limit: float, expected: Sequence[int] = ()) -> list[int]:
         """Returns the screen's checksum; several if it blinks, and none if it never came to rest.
@@ -49,7 +49,7 @@ class Framebuffer:
             if (has_changed := self._has_changed()) or so_far - worked > _LITTLE * self._patience:
                 since, worked, is_new = now, so_far, is_new or has_changed
             elif now - since >= min(quiet, _SURE):
-                if is_new and (checksum := zlib.crc32(self._last)) not in [frame.checksum for frame in frames[-1:]]:
+                if is_new and (checksum := _checksum(self._last)) not in [frame.checksum for frame in frames[-1:]]:
                     if checksum in (*(expected[1:] and expected), *(frame.checksum for frame in frames)):
                         kept.setdefault(checksum, bytes(self._last))
                     frames.append(_Frame(checksum, now, so_far))
@@ -89,6 +89,12 @@ class Framebuffer:
         if has_changed := then != self._looked_at and self._last != self._memory:
             memoryview(self._last)[:] = self._memory
         return has_changed
+
+
+def _checksum(pixels: bytes | bytearray) -> int:
+    """Some programs leave rubbish in the spare bytes."""
+    (cleaned := bytearray(pixels))[3::4] = bytes(len(pixels) // 4)
+    return zlib.crc32(cleaned)
 
 
 def _cycle_in(frames: list[_Frame]) -> list[int]:

@@ -1,6 +1,5 @@
 """One desktop: an X server, a window manager, and the programs of one task. Each public method is a request."""
 
-import hashlib
 import io
 import os
 import re
@@ -12,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .commands import HOME, VARIABLES, Running, TaskCommands, write_files
+from .commands import VARIABLES, Running, TaskCommands, write_files
 from .screen import Framebuffer
 
 HERE = Path(__file__).parent
@@ -114,22 +113,6 @@ class Session(TaskCommands):
         from .accessibility import read_tree
 
         return read_tree(10 * self._patience, self._noise, is_bare=not self._hands.shown()).encode(errors="replace")
-
-    def pointer(self) -> tuple[int, int]:
-        return self._hands.pointer()
-
-    def escape(self, most_times: int, to: list[int], expected: list[int]) -> bool:
-        """Put the pointer back, and press Escape until the screen is the one `expected`."""
-        for times in range(most_times + 1):
-            self._hands.send([*[["tap", "Escape"]] * (times > 0), ["move", *to, True, True]])
-            if self._screen.settle(0.04, 3, expected) == expected:
-                return True
-        return self._screen.settle(0.3, 3, expected) == expected
-
-    def unseen(self) -> str:
-        """A digest of what an action can change with no sign on the screen."""
-        files = sorted(_stamps(HOME, Path("/tmp/site.log")))
-        return hashlib.sha256(ascii([files, self._hands.held()]).encode()).hexdigest()
 
     def _launch(self, number: int, command: str, seconds: float) -> None:
         """Until its window is there. A program that runs without one is given the whole time."""
