@@ -145,7 +145,7 @@ def collect(
         screen_size: The screen's width and height.
         sandbox_memory: The GB that a sandbox of "desktop" or "terminal" may take, with its files.
         vm_image: The folder of the image that "vm" boots.
-        workers: How many walks run at once. The default is two per core, as far as memory allows. With a `policy`
+        workers: How many walks run at once. The default is four per core, as far as memory allows. With a `policy`
             it is 1, as several workers call it from several threads. On Ray it is one per core.
         ray: Walk on the Ray cluster at this address.
         progress: Show a progress bar.

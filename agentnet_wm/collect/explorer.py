@@ -1,24 +1,27 @@
 """Walking a desktop with no model. It tries all kinds of action, and goes on where there is most that is new."""
 
 import hashlib
+import heapq
 import random
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from agentnet_wm.collect.fingerprints import digest_of
 from agentnet_wm.collect.moves import MENU_ITEMS, PossibleMove, moves_in_a_menu, moves_on
-from agentnet_wm.collect.state import Proposal, Seen
+from agentnet_wm.collect.state import Control, Proposal, Seen
 from agentnet_wm.collect.tasks import RunnableTask
 from agentnet_wm.collect.work_files import write_whole
 
 EXPLORER = "explorer"
 _MEMORY_FILE = "explored.txt"
 
-_SHARES = {"click": 40, "key": 18, "type": 14, "rightClick": 8, "doubleClick": 7, "drag": 7, "scroll": 6}
-_JUST_APPEARED, _TRIED_ELSEWHERE, _TRIED_HERE = 8, 0.15, 0.001  # each multiplies a move's chance
+_SHARES = {"click": 40, "key": 18, "type": 16, "rightClick": 10, "doubleClick": 7, "drag": 7, "scroll": 6}
+_JUST_APPEARED, _TRIED_ELSEWHERE, _WAS_IN_VAIN, _TRIED_HERE = 1.25, 0.65, 0.4, 0.02  # each multiplies a move's promise
+_TRUST = 4  # how many tries a promise is worth, against what this walk has found
+_AHEAD = 8  # how many of a screen's moves say what can still be found there
 _TIME = re.compile(r"(?<![\d:])0?(\d\d?:\d\d)(?!\d)")
 _CLOSES = re.compile(r"\b(quit|exit|close|minimi[sz]e)\b", re.IGNORECASE)
 
@@ -33,51 +36,65 @@ class Explorer:
         self._words = re.findall(r"[^\W\d_]{3,}", str(task.fields.instruction)) or ["note"]
         self._applications, self._at_first = _applications(first), _named(first)
         self._earlier, self._own = earlier, set[str]()
-        self._is_in_a_menu = False
+        self._tries, self._finds = Counter[object](), Counter[object]()
+        self._drawn: dict[str, PossibleMove] = {}
         self.arrive(first)
 
     def arrive(self, seen: Seen) -> None:
         self._times_shown = set(_TIME.findall(seen.accessibility_tree or ""))
-        self._note([_screen_key(seen), *(identity[1:] for identity, _ in (seen.tree.showing if seen.tree else ()))])
+        self._note([_screen_key(seen), ("entered", _screen_key(seen)), ("entered", _place_of(seen)), *_named(seen)])
 
     def propose(self, seen: Seen, previous: Seen, count: int, chance: random.Random) -> list[Proposal]:
-        """Those that may only open a menu come first, as their copy of the desktop may serve again."""
-        screen, appeared = _screen_key(seen), _named(seen) - _named(previous)
-        moves = list(moves_on(seen, self._shortcuts, self._words, chance))
-        self._is_in_a_menu = any(role in MENU_ITEMS for role, _ in _named(seen) - self._at_first)
-        if self._is_in_a_menu:  # anything else would only close it
-            moves = [move for move in moves if move.role in (*MENU_ITEMS, "menu")] + moves_in_a_menu()
+        promises, appeared = self._promises(seen, seen.elements, chance), _named(seen) - _named(previous)
         if count == 1:  # nothing is tried ahead, so only its name can tell
-            moves = [move for move in moves if not _CLOSES.search(move.name)]
-        alike, weights = Counter(move[:2] for move in moves), dict[PossibleMove, float]()
-        for move in moves:
-            weight = alike[move[:2]] ** -0.6  # or a sheet's cells would crowd out its menus
-            weight *= _JUST_APPEARED if (move.role, move.name) in appeared else 1
-            weight *= _TRIED_ELSEWHERE if self._knows(move[:3]) else 1
-            weights[move] = weight * (_TRIED_HERE if self._knows((screen, move[:3])) else 1)
-        drawn = list[PossibleMove]()
-        while weights and len(drawn) < count:
-            kinds = list(dict.fromkeys(move.kind for move in weights))
-            shares = [_SHARES[kind] * 0.6 ** sum(move.kind == kind != "click" for move in drawn) for kind in kinds]
-            [kind] = chance.choices(kinds, shares)
-            of_kind = [move for move in weights if move.kind == kind]
-            drawn += chance.choices(of_kind, [weights[move] for move in of_kind])
-            weights = {move: weight for move, weight in weights.items() if move.action != drawn[-1].action}
-        self._note([*(move[:3] for move in drawn), *((screen, move[:3]) for move in drawn)])
-        drawn.sort(key=lambda move: move.role != "menu" and move.kind not in ("rightClick", "scroll"))
-        return [Proposal(move.action) for move in drawn]
+            promises = {move: promise for move, promise in promises.items() if not _CLOSES.search(move.name)}
+        for move in promises:
+            promises[move] *= _JUST_APPEARED if (move.role, move.name) in appeared else 1
+        alike, self._drawn = Counter(move[:2] for move in promises), {}
+        while promises and len(self._drawn) < count:
+            kinds = {move.kind: 0.0 for move in promises}
+            for move, promise in promises.items():
+                kinds[move.kind] = max(kinds[move.kind], promise)
+            taken = Counter(move.kind for move in self._drawn.values())
+            [kind] = chance.choices(list(kinds), [_SHARES[k] * best**2 * 0.75 ** taken[k] for k, best in kinds.items()])
+            moves = [move for move in promises if move.kind == kind]
+            # Without `alike`, a sheet's cells would crowd out its menus.
+            [drawn] = chance.choices(moves, [promises[move] ** 4 * alike[move[:2]] ** -0.6 for move in moves])
+            self._drawn[drawn.action] = drawn
+            promises = {move: promise for move, promise in promises.items() if move.action != drawn.action}
+        self._note([*map(_tries_on(seen), self._drawn.values()), *(move[:3] for move in self._drawn.values())])
+        return [Proposal(action) for action in self._drawn]
+
+    def learn(self, proposal: Proposal, after: Seen) -> None:
+        move, is_new = self._drawn[proposal.action], not self._knows(_screen_key(after))
+        self._tries[move.sort] += 1
+        self._finds[move.sort] += is_new
+        self._note([_screen_key(after) if is_new else ("in vain", move[:3])])
 
     def worth(self, proposal: Proposal, after: Seen) -> float:
         """Of going on from there. It is below 0 where an application has been closed, or the time of day shows."""
-        showing = after.tree.showing if after.tree else {}
         if after.is_bare or not self._applications <= _applications(after):
             return -2
         if _times_of_day_on(after) - self._times_shown:
             return -1
-        news = {role for (_, role, name), _ in showing if not self._knows((role, name))}
-        is_only_browsing = self._is_in_a_menu and news <= {*MENU_ITEMS, "menu", "separator"}
-        luck = random.Random(proposal.action).random()  # among equals, and the same in every run
-        return 2 * (not self._knows(_screen_key(after))) + 0.4 * bool(news and not is_only_browsing) + luck
+        chance = random.Random(proposal.action)  # the same in every run
+        promises = self._promises(after, after.controls, chance) if after.controls else {}
+        ahead = sum(heapq.nlargest(_AHEAD, promises.values())) / _AHEAD
+        is_new = [not self._knows(("entered", key(after))) for key in (_screen_key, _place_of)]
+        has_news = not all(map(self._knows, _named(after)))
+        return 2 * ahead + 0.6 * is_new[0] + 0.2 * is_new[1] + 0.3 * has_news + 0.4 * chance.random()
+
+    def _promises(self, seen: Seen, elements: list[Control], chance: random.Random) -> dict[PossibleMove, float]:
+        """How likely each move is to show what no walk has seen."""
+        moves, found, tries = list(moves_on(seen, elements, self._shortcuts, self._words, chance)), {}, _tries_on(seen)
+        if any(role in MENU_ITEMS for role, _ in _named(seen) - self._at_first):  # anything else would only close it
+            moves = [move for move in moves if move.role in (*MENU_ITEMS, "menu")] + moves_in_a_menu()
+        for move in moves:
+            promise = (self._finds[move.sort] + _TRUST * move.promise) / (self._tries[move.sort] + _TRUST)
+            promise *= _WAS_IN_VAIN if move.role != "menu" and self._knows(("in vain", move[:3])) else 1
+            promise *= _TRIED_ELSEWHERE if self._knows(move[:3]) else 1  # or it would open the same few menus for ever
+            found[move] = promise * (_TRIED_HERE if self._knows(tries(move)) else 1)
+        return found
 
     def leave_notes_in(self, folder: Path) -> None:
         write_whole(folder / _MEMORY_FILE, "\n".join(sorted(self._own - self._earlier)))
@@ -106,7 +123,7 @@ class Explored:
 
 
 def _named(seen: Seen) -> set[tuple[str, str]]:
-    return {(control.role, control.name) for control in seen.elements}
+    return {(control.role, control.name) for control in seen.controls}
 
 
 def _applications(seen: Seen) -> set[str]:
@@ -118,6 +135,19 @@ def _times_of_day_on(seen: Seen) -> set[str]:
     moments = (time.gmtime(time.time() - ago) for ago in (0, 60))  # a desktop's zone is UTC
     times = {f"{hour}:{now.tm_min:02d}" for now in moments for hour in (now.tm_hour, (now.tm_hour - 1) % 12 + 1)}
     return times.intersection(_TIME.findall(seen.accessibility_tree or ""))
+
+
+def _tries_on(seen: Seen) -> Callable[[PossibleMove], object]:
+    """A key acts on the menu that is open. A click gives the same whichever menu was open before it."""
+    screen, place = _screen_key(seen), _place_of(seen)
+    return lambda move: (screen if move.kind == "key" else place, move[:3])
+
+
+def _place_of(seen: Seen) -> str:
+    """The screen without its menus."""
+    showing = seen.tree.showing.items() if seen.tree else ()
+    rest = [ascii(each) for each in showing if each[0][0][1] not in (*MENU_ITEMS, "menu", "separator", "window")]
+    return digest_of(sorted(rest)) if rest else seen.digest
 
 
 def _screen_key(seen: Seen) -> str:

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,27 @@ _SURFACES = (
     "paragraph", "heading", "shape", "static", "drawing-area", "document-text", "document-web", "document-presentation",
     "document-spreadsheet", "tree-table", "table", "tree", "list", "text",
 )  # fmt: skip
-_KEYS = ("tab", "down", "right", "enter", "esc", "end", "delete", "backspace")
-_KEYS_IN_A_MENU = ("down", "up", "right", "left", "esc")
+# How likely a move is to change the elements on the screen, before anything is known of the application.
+_CLICKS = {
+    0.9: ("menu", "check-box", "combo-box", "check-menu-item", "toggle-button"),
+    0.7: ("page-tab", "radio-button", "radio-menu-item", "link", *_ITEMS),
+    0.45: ("menu-item", "push-button", "button", "table-column-header", "slider", "mark"),
+}
+_OTHER_POINTING = {"rightClick": 0.6, "doubleClick": 0.4, "drag": 0.35, "scroll": 0.3, "click": 0.12}
+_KEYS = {
+    "tab": 0.25,
+    "down": 0.35,
+    "right": 0.25,
+    "enter": 0.5,
+    "esc": 0.1,
+    "end": 0.2,
+    "delete": 0.3,
+    "backspace": 0.4,
+}
+_KEYS_IN_A_MENU = {"down": 0.85, "up": 0.75, "right": 0.3, "left": 0.3, "esc": 0.05}
+_TYPING, _SHORTCUT, _ASIDE = 0.95, 0.5, 0.25  # the last multiplies that of what is outside the open dialog
+_LEAVES = re.compile(r"(cancel|close|no|ok|help)$", re.IGNORECASE)
+_OPENS = ("...", "…")
 _TEXTS = {
     "mail": ("shop@example.org",),
     "address|url|location": ("localhost:8000\n", "file:///home/user/\n", "/home/user/\n"),
@@ -45,40 +65,46 @@ class PossibleMove(NamedTuple):
     role: str
     name: str
     action: str
+    promise: float
+
+    @property
+    def sort(self) -> object:
+        """Moves that are likely to fare alike."""
+        return self.kind, self.role, self.promise
 
 
 def moves_on(
-    seen: Seen, shortcuts: Sequence[str], words: Sequence[str], chance: random.Random
+    seen: Seen, elements: list[Control], shortcuts: Sequence[str], words: Sequence[str], chance: random.Random
 ) -> Iterator[PossibleMove]:
     """`words` are for typing. A blank screen has no moves."""
-    if seen.is_bare or not (controls := seen.elements or _marks(seen)):
+    if seen.is_bare or not (controls := elements or _marks(seen)):
         return
+    dialog = next((window.bounds for window in _active_windows(seen) if window.role != "frame"), None)
     for control in controls:
-        yield _pointing("click", control, control.centre, chance, seen)
-        for kind, roles in _BESIDES_A_CLICK.items():
-            if control.role in roles or not seen.elements:
-                yield _pointing(kind, control, control.centre, chance, seen)
+        is_aside = dialog and not dialog.contains(control.centre) and control.role not in MENU_ITEMS
+        besides = (kind for kind, roles in _BESIDES_A_CLICK.items() if control.role in roles or not elements)
+        for move in (_pointing(kind, control, control.centre, chance, seen) for kind in ("click", *besides)):
+            yield move._replace(promise=move.promise * _ASIDE) if is_aside else move
     for surface in _surfaces(seen):
         box = surface.bounds
         for kind in ("click", *_BESIDES_A_CLICK):
             point = Point(box.x + chance.randrange(box.width), box.y + chance.randrange(box.height))
             yield _pointing(kind, surface, point, chance, seen)
     field = field_typed_into(seen.tree, None) or _focused_sheet(seen.tree) if seen.tree else None
-    for text in _texts_for(field, words, chance) if field or not seen.elements else ():
-        yield PossibleMove("type", field.role if field else "", text, f"pyautogui.write({text!r})")
-    yield from map(keying, _KEYS)
-    yield from (keying(keys)._replace(role="shortcut") for keys in shortcuts)
+    for text in _texts_for(field, words, chance) if field or not elements else ():
+        yield PossibleMove("type", field.role if field else "", text, f"pyautogui.write({text!r})", _TYPING)
+    yield from starmap(_keying, _KEYS.items())
+    yield from (_keying(keys, _SHORTCUT * (_ASIDE if dialog else 1))._replace(role="shortcut") for keys in shortcuts)
 
 
 def moves_in_a_menu() -> list[PossibleMove]:
-    return list(map(keying, _KEYS_IN_A_MENU))
+    return list(starmap(_keying, _KEYS_IN_A_MENU.items()))
 
 
-def keying(keys: str) -> PossibleMove:
+def _keying(keys: str, promise: float) -> PossibleMove:
     names = [{"plus": "+", "minus": "-", "slash": "/", "backslash": "\\"}.get(name, name) for name in keys.split("+")]
-    return PossibleMove(
-        "key", "key", keys, f"pyautogui.{'hotkey' if names[1:] else 'press'}({', '.join(map(repr, names))})"
-    )
+    action = f"pyautogui.{'hotkey' if names[1:] else 'press'}({', '.join(map(repr, names))})"
+    return PossibleMove("key", "key", keys, action, promise)
 
 
 def _pointing(kind: str, control: Control, point: Point, chance: random.Random, seen: Seen) -> PossibleMove:
@@ -92,14 +118,25 @@ def _pointing(kind: str, control: Control, point: Point, chance: random.Random, 
         action = f"pyautogui.moveTo({x}, {y}); pyautogui.dragTo({end[0]}, {end[1]})"
     else:
         action = f"pyautogui.{kind}({x}, {y})"
-    return PossibleMove(kind, control.role, control.name, action)
+    return PossibleMove(kind, control.role, control.name, action, _promise_of(kind, control))
+
+
+def _promise_of(kind: str, control: Control) -> float:
+    if kind == "click" and control.name.strip().endswith(_OPENS):
+        return max(_CLICKS)
+    if kind == "click" and not _LEAVES.match(control.name):
+        return next((promise for promise, roles in _CLICKS.items() if control.role in roles), _OTHER_POINTING[kind])
+    return max(_CLICKS) if kind == "scroll" and control.role in _BESIDES_A_CLICK[kind] else _OTHER_POINTING[kind]
+
+
+def _active_windows(seen: Seen) -> list[Node]:
+    return [window for window in seen.tree.windows() if window.has("active")] if seen.tree else []
 
 
 def _surfaces(seen: Seen) -> Iterator[Control]:
     """Those of the window that has the keyboard, cut to the screen."""
     width, height = seen.size or (0, 0)
-    windows = [window for window in seen.tree.windows() if window.has("active")] if seen.tree else []
-    for node in (node for window in windows for node in window.walk()):
+    for node in (node for window in _active_windows(seen) for node in window.walk()):
         if node.role in _SURFACES and node.has("showing") and (box := node.bounds):
             x, y = max(box.x, 0), max(box.y, 0)
             shown = Box(x, y, min(box.x + box.width, width) - x, min(box.y + box.height, height) - y)

@@ -63,17 +63,23 @@ class Seen(Mapping[str, object]):
         return bool(self.tree and self.tree.root.has("showing") and self.tree.showing.total() == 1)
 
     @cached_property
-    def elements(self) -> list[Control]:
-        """Those that are enabled, on the screen, and neither covered nor behind a modal dialog."""
+    def controls(self) -> list[Control]:
+        """Those that are enabled, on the screen, and not behind a modal dialog."""
         if not (self.size and (tree := self.tree)):
             return []
-        screen, found = Box(0, 0, *self.size), dict[Point, Control]()
         modal = [window for window in tree.windows() if window.has("modal") and window.has("showing")]
         usable = (node for window in tree.windows() if not (modal and window.role == "frame") for node in window.walk())
-        controls = (each for each in map(_control, usable) if each and screen.contains(each.centre))
-        for control in islice(controls, _MOST_ELEMENTS):
-            if target_at(tree, control.centre) == Target(control.role, control.name, control.bounds):
-                found[control.centre] = control
+        controls = (each for each in map(_control, usable) if each and Box(0, 0, *self.size).contains(each.centre))
+        return list(islice(controls, _MOST_ELEMENTS))
+
+    @cached_property
+    def elements(self) -> list[Control]:
+        """The controls that nothing covers. They take much longer to find."""
+        found = {
+            control.centre: control
+            for control in self.controls
+            if self.tree and target_at(self.tree, control.centre) == Target(control.role, control.name, control.bounds)
+        }
         return sorted(found.values(), key=lambda control: (control.bounds.y, control.bounds.x))
 
     @property

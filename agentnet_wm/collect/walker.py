@@ -261,7 +261,7 @@ class Walker:
         """One more than the branches is tried, and the best of them becomes the main action."""
         with self._timed("listing elements"):
             drawn = explorer.propose(self._now, (self._here.parent or self._here).seen, count + 1, chance)
-        tried, worth, lost = list[_Branch](), dict[Proposal, float](), self._dropped[EXPLORER]["not restored"]
+        tried, lost = list[_Branch](), self._dropped[EXPLORER]["not restored"]
         for proposal in drawn if count else ():
             self._branch(EXPLORER, [proposal], 1, None, tried)
             if self._dropped[EXPLORER]["not restored"] - lost == 2 and not tried and self._spent:
@@ -269,7 +269,9 @@ class Walker:
                 self._env.restore(self._here.saved)  # so that the verdict is not of a copy
                 return [], []
             if tried and tried[-1].proposal is proposal:
-                worth[proposal] = explorer.worth(proposal, tried[-1].after)
+                explorer.learn(proposal, tried[-1].after)
+        with self._timed("listing elements"):
+            worth = {branch.proposal: explorer.worth(branch.proposal, branch.after) for branch in tried}
         ranked = sorted(worth, key=lambda each: -worth[each]) or drawn
         return [each for each in ranked if worth.get(each, 0) >= 0] or ranked[:1], tried
 

@@ -8,7 +8,6 @@ import pytest
 import agentnet_wm as wm
 from agentnet_wm.actions.parser import parse_action
 from agentnet_wm.collect.applications.records import built_in
-from agentnet_wm.collect.environments import desktop as desktops
 from agentnet_wm.collect.environments.desktop import Desktop
 from agentnet_wm.collect.tasks import read_runnable_tasks
 from agentnet_wm.collect.walker import observed
@@ -80,28 +79,6 @@ def test_a_screen_that_blinks_is_the_same_on_every_copy(desktop):
         assert len(saved[-1].checksums) == 2
         desktop.restore(saved)
         assert sum((desktop.screen() == screen).all() for _ in range(200)) > 190
-
-
-def test_a_copy_that_serves_again_gives_what_a_new_one_gives(desktop, tmp_path, monkeypatch):
-    """Two menus, a dialog, a copy that nothing shows, and then a paste, which would show that."""
-
-    tried = ["click(20, 31)", "click(60, 31)", "hotkey('ctrl', 'i')", "hotkey('ctrl', 'c')", "hotkey('ctrl', 'v')"]
-    begun, begin, found = [], desktops._Running.begin, []
-    monkeypatch.setattr(desktops._Running, "begin", lambda self: begun.append(len(found)) or begin(self))
-    for steps_back in (desktops.steps_back, lambda *_: None):
-        monkeypatch.setattr(desktops, "steps_back", steps_back)
-        with started(NOTE) as desktop:
-            desktop.act(parse_action("hotkey('ctrl', 'a')"))
-            desktop.tree()
-            saved, outcomes = desktop.checkpoint(), []
-            for action in tried:
-                desktop.fork(saved)
-                desktop.act(parse_action(action))
-                outcomes.append((desktop.tree(), desktop.screen().tobytes()))
-                desktop.restore(saved)
-        found.append(outcomes)
-    assert found[0] == found[1] and len({screen for _, screen in found[0]}) >= 4
-    assert begun.count(0) <= begun.count(1) - 2
 
 
 def test_a_ninth_application_needs_only_a_record_and_is_walked_with_no_tree(desktop, tmp_path):

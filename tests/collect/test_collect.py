@@ -169,8 +169,8 @@ def test_missing_system_packages_give_one_command(tmp_path, monkeypatch, env, pa
 @pytest.mark.parametrize(
     ("cores", "free", "limits", "workers"),
     [
-        (4, 64, {"memory.max": "max"}, 8),
-        (32, 256, {}, 64),
+        (4, 64, {"memory.max": "max"}, 16),
+        (32, 256, {}, 102),
         (4, 7, {}, 2),
         (4, 64, {"memory.max": 9 << 30}, 3),
         (4, 64, {"memory/memory.limit_in_bytes": 1 << 30}, 1),
