@@ -1,7 +1,7 @@
 """Publish GUI state transitions as an append-only Hugging Face dataset, and load any round pinned.
 
     Collect   prepare, collect, grow, OSWorld, Recorder
-    Publish   append, copy, withdraw, correct, publish_verdicts, split_of
+    Publish   append, redact, copy, withdraw, correct, publish_verdicts, split_of
     Check     audit, verify
     Read      open_dataset, load_dataset, WalksBuilder, export, tree_diff
     Train     Snapshot.pairs, .windows, .rollouts, .siblings, .stream and .prompts
@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from agentnet_wm.publishing.notices import correct as correct
     from agentnet_wm.publishing.notices import publish_verdicts as publish_verdicts
     from agentnet_wm.publishing.notices import withdraw as withdraw
+    from agentnet_wm.publishing.redact import RedactResult as RedactResult
+    from agentnet_wm.publishing.redact import redact as redact
     from agentnet_wm.screens.sizes import Fit as Fit
     from agentnet_wm.screens.sizes import MultipleOf as MultipleOf
     from agentnet_wm.snapshot import Snapshot as Snapshot

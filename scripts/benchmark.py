@@ -19,6 +19,7 @@ from benchmarks import (
     misplacing,
     others,
     publishing,
+    redacting,
     reports,
     rollback,
     scale,
@@ -39,6 +40,8 @@ PARTS = (
     "others",
     "collecting",
     "exploring",
+    "recall",
+    "reading",
     "rollback",
     "misplaced",
 )
@@ -98,13 +101,17 @@ def main(
             show(collecting.walks_table(work, image))
         if "exploring" in only:
             show(exploring.measure(work, other_version, other_workers))
+        if "recall" in only:
+            show(redacting.recall(work))
+        if "reading" in only:
+            show(redacting.on_a_batch(batch, work))
         if "rollback" in only:
             show(rollback.measure(work, _ROLLBACK_TASKS))
         if "deflate" in only:
             show(deflating.measure(batch, repeats))
         if "misplaced" in only:
             show(misplacing.measure(batch))
-        if set(only) - {"collecting", "exploring", "rollback", "deflate", "misplaced"}:
+        if set(only) - {"collecting", "exploring", "recall", "reading", "rollback", "deflate", "misplaced"}:
             publishing.append(batch, work / "ours")
         if "contents" in only:
             show(contents.measure(work / "ours"))

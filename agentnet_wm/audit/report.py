@@ -16,10 +16,10 @@ from agentnet_wm.core.summary import left_out
 from agentnet_wm.dataset.opening import OpenOptions, open_source, paired, said_since
 from agentnet_wm.dataset.source import Source
 from agentnet_wm.dataset.stored import StoredSource
-from agentnet_wm.findings.findings import NOT_SCANNED, Finding
+from agentnet_wm.findings.findings import PRIVATE, UNREAD, Finding, on_reading, unread
 from agentnet_wm.findings.inspector import in_candidates
 from agentnet_wm.findings.limits import Limits
-from agentnet_wm.findings.published import judged, sightings_in
+from agentnet_wm.findings.published import judged, on_screens, sightings_in, with_screens
 from agentnet_wm.findings.secrets import masked, matches_in
 from agentnet_wm.formats.lists import read_human_verdicts
 from agentnet_wm.formats.options import BatchOptions
@@ -27,6 +27,7 @@ from agentnet_wm.pages.document import Points, Section, as_text
 from agentnet_wm.pages.html import render
 from agentnet_wm.publishing.gate import check_batch
 from agentnet_wm.publishing.preview import BatchSource, is_batch
+from agentnet_wm.screens.ocr import INSTALL, can_read
 from agentnet_wm.stores.cache import cache_root
 from agentnet_wm.stores.locations import Location
 from agentnet_wm.tasks.coverage import NextLine, write_next
@@ -111,7 +112,6 @@ def audit(
     tasks: Location | None = None,
     cells: Sequence[str] | None = None,
     min_walks: int = 3,
-    deep: bool = False,
     mapping: Mapping[str, str | None] | None = None,
     **options: Any,
 ) -> Audit:
@@ -127,16 +127,16 @@ def audit(
         tasks: A CSV or JSONL file of the tasks that should be walked, with `recording_id`.
         cells: One or two of the tasks' columns, to make the coverage grid of. The default is application.
         min_walks: A cell with fewer valid walks is thin.
-        deep: Also read every tree and screen, for findings.
         options: Those of `append` from `allow` on. A batch fails if `append` would refuse it with them. A dataset fails
-            on a finding that would stop a publication, unless its log says that this was allowed.
+            on a finding that would stop a publication, unless its log says that this was allowed. With `deep`, every
+            tree and screen is read, and with the extra `ocr` also the text on the screens.
 
     Example:
         report = wm.audit(["me/successes", "me/failures"], revision="round2")
         print(report.status, report.limitations, report.to_dict()["pass_at_k"])
     """
     min_walks, chosen = whole_number("min_walks", min_walks, least=1), BatchOptions.of(options)
-    limits, verdicts = Limits.of(chosen), read_human_verdicts(Path(human_verdicts)) if human_verdicts else {}
+    verdicts = read_human_verdicts(Path(human_verdicts)) if human_verdicts else {}
     if tasks and Path(tasks).is_dir():
         raise Error(
             f"--tasks takes a file that lists tasks, and {tasks} is a folder. For OSWorld's, pass --task-files."
@@ -151,7 +151,7 @@ def audit(
     else:
         chosen.refuse_for_a_dataset(first)
         opening = OpenOptions(mapping=mapping, token=chosen.token, cache_dir=chosen.cache_dir)
-        subject = _dataset(source, revision, opening, deep, limits, chosen.progress)
+        subject = _dataset(source, revision, opening, chosen)
     if (read := subject.source) is None:
         return Audit(subject.names, "FAIL", subject.faults, [], None, None, _checked=subject.checked)
 
@@ -164,7 +164,7 @@ def audit(
         faults += in_several_splits(read.walks)
         found = figures(read, subject.rows, account, listed, cells, min_walks)
     limitations, to_collect = [*account.limitations(), *subject.limitations], found.collect_next if found else ()
-    if private := [finding for finding in subject.findings if finding.name in ("secrets", "personal-data")]:
+    if private := [finding for finding in subject.findings if finding.name in PRIVATE]:
         found = _hidden(found)
         limitations += (str(each) for each in private if not any(fault.startswith(each.name) for fault in faults))
     faults, limitations = list(map(masked, faults)), list(map(masked, limitations))
@@ -183,7 +183,7 @@ class _Subject(NamedTuple):
     limitations: Sequence[str] = ()
     rows: pa.Table | None = None
     findings: Sequence[Finding] = ()
-    scanned: str = NOT_SCANNED
+    scanned: str = ""
     candidates: Sequence[Candidate] = ()
     """Those of a batch, which has no log to hold them."""
 
@@ -196,17 +196,16 @@ def _batch(place: Location, options: BatchOptions) -> _Subject:
     notes = [*left_out(checked.unfinished, checked.unjudged), *checked.notes]
     how = "This batch is not published. It was checked as an append would check it, but against no dataset."
     subject = _Subject({str(place): None}, how, faults, source, notes, source.index, checked.findings)
-    return subject._replace(candidates=checked.candidates)
+    return subject._replace(candidates=checked.candidates, scanned=on_reading(checked.screens_read))
 
 
 def _dataset(
     source: Location | Sequence[Location],
     revision: str | Sequence[str] | None,
     opening: OpenOptions,
-    deep: bool,
-    limits: Limits,
-    progress: bool,
+    options: BatchOptions,
 ) -> _Subject:
+    limits, deep, progress = Limits.of(options), options.deep, options.progress
     every = [quick_check(place, name, opening.token, opening.cache_dir) for place, name in paired(source, revision)]
     checks = [check for check in every if check]
     checked = "The log's chain, the ledger, the index and each part's size were checked. Use verify to read parts."
@@ -234,17 +233,24 @@ def _dataset(
     walks = [walk for walk in read.walks if not walk.withdrawn]
     try:
         sightings = sightings_in(read, walks, index, trees, screens, progress)
+        if has_read := limits.wants_screens_read and can_read() and not faults:
+            sightings += on_screens(read, index, sightings, options)
     except CacheError:
         raise
     except Error as error:
-        faults, trees, screens = [*faults, str(error)], False, False
+        faults, trees, screens, has_read = [*faults, str(error)], False, False, False
         sightings = sightings_in(read, walks, index, trees, screens, progress)
+    if not has_read and (limits.public or limits.asks_for(UNREAD)):
+        sightings += unread(with_screens(index))
     limits = replace(limits, public=limits.public or any(view.public for _, view in opened))
     findings, stops = judged([*sightings, *in_candidates(read.account.candidates)], walks, read.account, limits)
-    unread = ["Trees were not read."] * (not trees) + ["Only a wholly black or white screen was seen as blank."] * (
-        not screens
+    now = "This audit read it." if has_read else "This audit did not read it."
+    left = ["Trees were not read."] * (not trees)
+    left += ["Only a wholly black or white screen was seen as blank."] * (not screens)
+    left += ["--deep reads every tree and screen."] * (not deep) + [f"That needs the extra: {INSTALL}."] * (
+        not can_read()
     )
-    scanned = " ".join([NOT_SCANNED, *unread, *["--deep reads every tree and screen."] * bool(unread)])
+    scanned = " ".join([read.account.on_screens, now, *left])
     return subject._replace(faults=[*faults, *stops], rows=index, findings=findings, scanned=scanned)
 
 

@@ -94,7 +94,7 @@ def collect(publish: str | None, quiet: bool, **options: Any) -> None:
 
     publishing = {name: options.pop(name) for name in PUBLISHING}
     if publish:
-        check_ahead(publish, **publishing)
+        check_ahead(publish, options["env"] != "terminal", **publishing)
     elif stray := [name for name in PUBLISHING if publishing[name]]:
         raise click.UsageError(f"--{stray[0].replace('_', '-')} is an option of --publish.")
     result = collect(progress=not quiet, **options)

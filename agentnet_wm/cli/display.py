@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agentnet_wm.findings.findings import Finding
     from agentnet_wm.publishing.commit import AppendResult
     from agentnet_wm.publishing.copy import CopyResult
+    from agentnet_wm.publishing.redact import RedactResult
     from agentnet_wm.tasks.task import TaskHistory
     from agentnet_wm.verify.verification import Verification
 
@@ -73,7 +74,7 @@ def show_append(results: Sequence["AppendResult"], dry_run: bool = False, tables
     if last.round and tables:
         _show_tables(count_tables(last.counts, "simple", for_terminal))
     if last.findings or any(result.round for result in results):
-        _show_findings(last.findings)
+        _show_findings(last.findings, last.screens_read)
 
 
 def show_left_out(result: "AppendResult") -> None:
@@ -88,10 +89,10 @@ def show_failed(failed: Sequence["TaskHistory"]) -> None:
         say(*(f"  {history.task.recording_id}  ({history.last_failure})" for history in of_pool))
 
 
-def _show_findings(findings: Iterable["Finding"]) -> None:
-    from agentnet_wm.findings.findings import NOT_SCANNED
+def _show_findings(findings: Iterable["Finding"], screens_read: bool) -> None:
+    from agentnet_wm.findings.findings import on_reading
 
-    say("", *([f"Warning: {finding}" for finding in findings] or ["No findings."]), NOT_SCANNED)
+    say("", *([f"Warning: {finding}" for finding in findings] or ["No findings."]), on_reading(screens_read))
 
 
 def show_copy(result: "CopyResult") -> None:
@@ -104,7 +105,15 @@ def show_copy(result: "CopyResult") -> None:
         say(f"Erased, and still counted: {', '.join(result.erased)}.")
     say(*(f"Note: {note}" for note in result.notes))
     if result.added:
-        _show_findings(result.findings)
+        _show_findings(result.findings, result.screens_read)
+
+
+def show_redaction(result: "RedactResult") -> None:
+    say(f"Wrote {many(result.walks, 'walk')} to {result.location}, and redacted {len(result.redacted):,} of them.")
+    for name, counts in result.redacted.items():
+        say(f"  {name}: {', '.join(f'{kind} ({count})' for kind, count in counts.items())}")
+    say(*(f"Note: {note}" for note in result.notes))
+    say("Names, faces and text in photographs are not found. Look at the screens with `agentnet-wm view`.")
 
 
 def show_notices(revisions: dict[str, str | None]) -> None:

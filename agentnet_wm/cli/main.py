@@ -82,6 +82,26 @@ for command in (upload, prepare, collect, grow, build_vm, evaluate, view):
     main.add_command(command)
 
 
+_text_option = click.option("--text", multiple=True, metavar="TEXT", help="Redact this too, such as a name.")
+
+
+@main.command(cls=Refusing)
+@click.argument("batch")
+@click.argument("out")
+@_text_option
+@click.option("--box", multiple=True, metavar="WALK:X,Y,W,H", help="Paint over this area in every screen of one walk.")
+@click.option("--allow", type=click.Choice(["unjudged"]), help="Also take the runs that have no verdict yet.")
+@click.option("--keep-broken", is_flag=True, help="Record a broken or abandoned walk as invalid, and go on.")
+@reading_options
+@working_options
+def redact(quiet: bool, **options: Any) -> None:
+    """Write a copy of BATCH without its secrets and personal data, in the new folder OUT. It needs the extra ocr."""
+    from agentnet_wm.cli.display import show_redaction
+    from agentnet_wm.publishing.redact import redact
+
+    show_redaction(redact(progress=not quiet, **options))
+
+
 @main.command(cls=Refusing)
 @click.argument("source")
 @click.argument("dest")
@@ -95,6 +115,8 @@ for command in (upload, prepare, collect, grow, build_vm, evaluate, view):
     help="Leave these walks' screens, trees, actions and texts out of the copy.",
 )
 @click.option("--reason", metavar="TEXT", help="Why they are erased. It is shown on the card.")
+@click.option("--redact", is_flag=True, help="Take secrets and personal data out of the copy. It needs [ocr].")
+@_text_option
 @checking_options
 @storing_options
 @working_options
@@ -179,7 +201,6 @@ def verify(source: str, revision: str | None, as_json: bool, deep: bool) -> None
 @click.option("--html", type=OUTPUT_FILE, help="Also write the report here, as one page with charts.")
 @click.option("--next", "next_file", type=OUTPUT_FILE, help="Also write the tasks to collect next, as JSONL or CSV.")
 @click.option("--strict", is_flag=True, help="Exit 1 on limitations too.")
-@click.option("--deep", is_flag=True, help="Also read every tree and screen, for findings.")
 @checking_options
 @reading_options
 @working_options
@@ -195,7 +216,8 @@ def audit(
 ) -> None:
     """Give the whole account of a release, and what to collect next. Exit 1 if its status is FAIL.
 
-    SOURCE may also be a batch that is not published yet. It fails if append would refuse it with the same options.
+    --deep reads every tree and screen. SOURCE may also be a batch that is not published yet. It fails if append
+    would refuse it with the same options.
     """
     from agentnet_wm.audit.report import audit
 

@@ -98,6 +98,9 @@ def checking_options(command: _Command) -> _Command:
             **shares,
         ),
         click.option("--public", is_flag=True, help="It is for a public Hub repository. A new one is made public."),
+        click.option(
+            "--deep", is_flag=True, help="Read the text on the screens too, as for a public repository. It needs [ocr]."
+        ),
         click.option("--keep-broken", is_flag=True, help="Record a broken or abandoned walk as invalid, and go on."),
         click.option(
             "--splits-from", metavar="SOURCE", help="Another dataset, whose recordings keep their splits here too."

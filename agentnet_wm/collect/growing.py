@@ -114,7 +114,7 @@ def grow(
         raise Error("Each task that a model writes gets a pool of its own, so pool cannot be one of the cells.")
     writing = TaskWriter(chat, None if collecting.env == "terminal" else pool[0].known) if chat and chat.name else None
 
-    check_ahead(dest, **publishing)
+    check_ahead(dest, collecting.env != "terminal", **publishing)
     publishing["progress"] = collecting.progress
     with halting(), closing(collector.make()) as env:
         pool = list(filter(installed_for(pool, env.lacking, collecting.env == "vm"), pool))

@@ -3,7 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -111,6 +112,20 @@ class Account:
     candidates: Sequence[Candidate] = ()
     allowed: Sequence[tuple[str, str]] = ()
     """What was let through that would have stopped a publication, and in which revision."""
+    screens_read: Mapping[str, bool] = field(default_factory=dict)
+    """By round."""
+
+    @property
+    def on_screens(self) -> str:
+        """Whose text was read for secrets and personal data, as they were published."""
+        spans = {True: list[str](), False: list[str]()}
+        for is_read, run in groupby(self.screens_read, self.screens_read.__getitem__):
+            first, *others = run
+            spans[is_read].append(f"{first} to {others[-1]}" if others else first)
+        if not spans[True]:
+            return "The text on the screens was not read before any round was published."
+        rest = f", and not before {', '.join(spans[False])}" * bool(spans[False])
+        return f"The text on the screens was read before publishing {', '.join(spans[True])}{rest}."
 
     @property
     def counted(self) -> list[WalkSummary]:

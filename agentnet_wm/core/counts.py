@@ -13,6 +13,9 @@ NOT_RECORDED = ""  # the key for a missing application or proposer; no real name
 # The ledger's columns that the log repeats, so that the status and the provenance follow from the log alone.
 EVIDENCE = ("source", "policy_model", "walker_version", "judge_version", "environment_hash", "environment_verified")
 
+UNKNOWN_DIGEST = "redacted"
+"""In a redacted copy, that of a walk whose rows are elsewhere."""
+
 NOT_RECORDED_TEXT = "not recorded"
 
 _Z = 1.959964  # 95%

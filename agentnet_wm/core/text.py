@@ -35,5 +35,9 @@ def is_text(value: str) -> bool:
     return not re.search("[\ud800-\udfff]", value)
 
 
+def shared_start(one: str, other: str) -> str:
+    return one[: next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))]
+
+
 def many(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from agentnet_wm.core.account import Account
 from agentnet_wm.core.columns import COLUMNS, IMAGE, arrow_schema
+from agentnet_wm.core.counts import UNKNOWN_DIGEST
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import SIDES, Config
 from agentnet_wm.core.work import Threads
@@ -141,7 +142,8 @@ class StoredSource(Source):
         owner = owners(self._logs)
         for number, log in enumerate(self._logs):
             for name, walk in log.walks.items():
-                if self._logs[owner[name]].walks[name].content_digest != walk.content_digest:
+                digests = {self._logs[owner[name]].walks[name].content_digest, walk.content_digest}
+                if len(digests - {UNKNOWN_DIGEST}) > 1:
                     places = " and ".join(self.pins[each].location for each in sorted((owner[name], number)))
                     raise DifferentWalks(
                         f"{places} each have a different walk called {name!r}, so they cannot be read as one."

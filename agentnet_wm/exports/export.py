@@ -1,15 +1,13 @@
 """Writing a selection to a new folder, whole or not at all."""
 
 import os
-import shutil
-import uuid
-from pathlib import Path
 from typing import Any
 
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import EXPORT_LAYOUTS
 from agentnet_wm.exports.batch import write_batch
 from agentnet_wm.exports.sharegpt import write_sharegpt
+from agentnet_wm.formats.writing import new_folder
 from agentnet_wm.prompts.examples import Examples
 from agentnet_wm.snapshot import Snapshot, selection_of
 
@@ -43,14 +41,5 @@ def export(
         raise Error(f"{min(options)} is an option of the sharegpt layout, not of {layout}.")
     selection = selection_of(data)
     examples = Examples(selection, **options, progress=progress) if layout == "sharegpt" else None
-    folder = Path(out).expanduser().resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise Error(f"{out} is not empty. Choose a new folder.")
-    (staged := folder / f".{uuid.uuid4().hex}").mkdir(parents=True)  # hidden, so no append takes half a walk
-    try:
-        written = write_sharegpt(examples, staged, progress) if examples else write_batch(selection, staged, progress)
-        for path in list(staged.iterdir()):
-            path.rename(folder / path.name)
-    finally:
-        shutil.rmtree(staged)
-    return written
+    with new_folder(out) as staged:
+        return write_sharegpt(examples, staged, progress) if examples else write_batch(selection, staged, progress)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentnet_wm.core.counts import Rate, WalkSummary, grouped, rate
-from agentnet_wm.findings.secrets import masked
+from agentnet_wm.core.text import many
+from agentnet_wm.findings.secrets import Match, identity_of, masked
 
-NOT_SCANNED = "Pixels are not scanned for secrets or personal data. Look at the screens with `agentnet-wm view`."
-
-MISPLACED = "misplaced-actions"
+MISPLACED, UNREAD = "misplaced-actions", "unread-screens"
+PRIVATE = ("secrets", "personal-data")
 
 _OF_ROWS = {
     "unparsed-actions": "The action is not understood",
@@ -26,9 +26,10 @@ _OF_WALKS = {
     "application-spellings": "The application is spelled another way elsewhere",
     "secrets": "A text looks like a secret",
     "personal-data": "A text looks like personal data",
+    UNREAD: "The text on the screens was not read",
 }
 NAMES = (*_OF_ROWS, *_OF_WALKS)
-_EXAMPLES = 5
+_EXAMPLES, _MOST_PLACES, _MOST_VALUES = 5, 20, 10
 
 
 class Sighting(NamedTuple):
@@ -39,12 +40,33 @@ class Sighting(NamedTuple):
     """It never quotes the data, which may hold a secret."""
     in_candidate: bool = False
     """Whether it is in the review of a task, which `trajectory_id` then names."""
+    match: Match | None = None
+    file: str | None = None
+    """Of a batch, within its walk."""
 
     @property
     def unit(self) -> str:
         if self.name in _OF_WALKS:
             return "candidates" if self.in_candidate else "walks"
         return "branch" if "/branch_" in (self.transition_id or "").rpartition("/step_")[2] else "main"
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where one value is."""
+
+    kind: str
+    rows: tuple[str, ...]
+    """A walk's own id stands for its description."""
+    files: tuple[str, ...]
+
+    def __str__(self) -> str:
+        def listed(names: Sequence[str], noun: str) -> str:
+            rest = f", and {len(names) - _MOST_PLACES:,} more that `audit --json` lists" * (len(names) > _MOST_PLACES)
+            return f"{many(len(names), noun)} ({', '.join(names[:_MOST_PLACES])}{rest})"
+
+        files = f" and {listed(self.files, 'file')}" if self.files else ""
+        return f"One {self.kind} is in {listed(self.rows, 'row')}{files}."
 
 
 @dataclass(frozen=True)
@@ -56,11 +78,13 @@ class Finding:
         counts: By "main" and "branch" transitions, or by "walks" and task "candidates". Each has a `count`, `of` and
             `value`, their share.
         examples: A few of the ids, each with what was seen. A secret itself is never given.
+        values: For secrets and personal data, each value's `kind`, and all the `rows` and `files` that have it.
     """
 
     name: str
     counts: dict[str, Rate]
     examples: tuple[str, ...]
+    values: tuple[Places, ...] = ()
 
     @property
     def share(self) -> float:
@@ -70,7 +94,9 @@ class Finding:
     def __str__(self) -> str:
         units = {"main": "main transitions", "branch": "branches", "walks": "walks", "candidates": "task candidates"}
         counts = " and ".join(f"{n.count:,} of {n.of:,} {units[unit]}" for unit, n in self.counts.items() if n.count)
-        return f"{self.name}: {(_OF_ROWS | _OF_WALKS)[self.name]}, in {counts}. See {'; '.join(self.examples)}."
+        head = f"{self.name}: {(_OF_ROWS | _OF_WALKS)[self.name]}, in {counts}. See {'; '.join(self.examples)}."
+        rest = [f"`audit --json` lists all {len(self.values):,} values."] * (len(self.values) > _MOST_VALUES)
+        return " ".join([head, *map(str, self.values[:_MOST_VALUES]), *rest])
 
 
 def counted(
@@ -86,7 +112,10 @@ def counted(
     }
     found, by_name = [], grouped(sightings, lambda each: each.name)
     for name in (name for name in NAMES if name in by_name):
-        own = sorted(set(by_name[name]), key=lambda each: (each.trajectory_id, each.transition_id or "", each.detail))
+        own = sorted(
+            set(by_name[name]),
+            key=lambda each: (each.trajectory_id, each.transition_id or "", each.detail, each.match or ()),
+        )
         places = grouped(own, lambda each: each.transition_id if each.name in _OF_ROWS else each.trajectory_id)
         counts = Counter(same[0].unit for same in places.values())
         units = ("main", "branch") if name in _OF_ROWS else ("walks", *counts.keys() - {"walks"})
@@ -99,5 +128,25 @@ def counted(
             masked(f"{each.transition_id or each.trajectory_id}{f' ({each.detail})' * bool(each.detail)}")
             for each in shown
         )
-        found.append(Finding(name, {unit: rate(counts[unit], totals[unit]) for unit in units}, examples))
+        found.append(Finding(name, {unit: rate(counts[unit], totals[unit]) for unit in units}, examples, _places(own)))
     return found
+
+
+def _places(sightings: Iterable[Sighting]) -> tuple[Places, ...]:
+    found = []
+    for own in grouped((each for each in sightings if each.match), lambda e: e.match and identity_of(e.match)).values():
+        rows = dict.fromkeys(each.transition_id or each.trajectory_id for each in own)
+        files = sorted({f"{each.trajectory_id}/{each.file}" for each in own if each.file})
+        kind = min(each.match.kind for each in own if each.match)
+        found.append(Places(kind, tuple(map(masked, rows)), tuple(map(masked, files))))
+    return tuple(found)
+
+
+def unread(walks: Iterable[str]) -> list[Sighting]:
+    return [Sighting(UNREAD, name) for name in walks]
+
+
+def on_reading(were_read: bool) -> str:
+    if were_read:
+        return "The text on the screens was read. Names, faces and text in photographs are not found."
+    return "The text on the screens was not read. --deep reads it, with the extra `ocr`."

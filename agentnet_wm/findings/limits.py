@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from agentnet_wm.core.errors import Error
-from agentnet_wm.findings.findings import MISPLACED, NAMES, Finding
+from agentnet_wm.findings.findings import MISPLACED, NAMES, PRIVATE, UNREAD, Finding
 from agentnet_wm.formats.options import BatchOptions, Shares
+from agentnet_wm.screens.ocr import INSTALL
 
 UNJUDGED = "unjudged"
 """No finding, though `--allow` takes it: a walk with no verdict waits, and stops nothing."""
 
+TO_READ = f"To read them, install the extra: {INSTALL}. To publish them unread, pass --allow {UNREAD}."
+
 _STOP_ALWAYS = ("secrets", "no-transitions", MISPLACED)
-_STOP_IN_PUBLIC = ("personal-data",)
+_STOP_IN_PUBLIC = ("personal-data", UNREAD)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Limits:
     allow: Mapping[str, float]
     fail_on: Mapping[str, float]
     public: bool
+    deep: bool = False
 
     @classmethod
     def of(cls, options: BatchOptions, public: bool = False) -> Self:
@@ -29,14 +33,14 @@ class Limits:
         allow, fail_on = parse_shares("--allow", options.allow), parse_shares("--fail-on", options.fail_on)
         for name in allow.keys() & fail_on.keys():
             raise Error(f"--allow and --fail-on both name {name}. Pass one: each takes a share, as in {name}=5%.")
-        return cls(allow, fail_on, public or options.public)
+        return cls(allow, fail_on, public or options.public, options.deep)
 
     def stops(self, findings: Iterable[Finding], were_allowed: bool = False) -> list[str]:
         """A few sentences for each finding that is past its limit. No default stops those that `were_allowed`."""
         return [f"{each} {why}" for each in findings if (why := self._why(each, were_allowed))]
 
     def stops_by_default(self, name: str) -> bool:
-        return name in _STOP_ALWAYS or (self.public and name in _STOP_IN_PUBLIC)
+        return name in _STOP_ALWAYS or (self.public and name in _STOP_IN_PUBLIC) or (self.deep and name == UNREAD)
 
     def let_through(self, names: Iterable[str]) -> list[str]:
         """Those of these findings that only `--allow` keeps from stopping a publication. The log records them."""
@@ -46,11 +50,19 @@ class Limits:
         """Whether the user set a limit on any of these."""
         return bool(self.fail_on.keys() & {*names, "all"})
 
+    @property
+    def wants_screens_read(self) -> bool:
+        """A limit on secrets is only as good as what was read for it."""
+        return self.deep or (UNREAD not in self.allow and (self.public or self.asks_for(UNREAD, *PRIVATE)))
+
     def _why(self, finding: Finding, is_allowed: bool) -> str | None:
         name, share = finding.name, finding.share
         if name not in self.allow and self.stops_by_default(name) and not is_allowed:
-            where = " to a public repository" * (name in _STOP_IN_PUBLIC)
-            return f"That stops a publication{where}. If it is harmless, pass --allow {name}."
+            where = " to a public repository" * (name in _STOP_IN_PUBLIC and self.public)
+            if name == UNREAD:
+                return f"That stops a publication{where}. {TO_READ}"
+            cure = " `agentnet-wm redact` takes it out." * (name in PRIVATE)
+            return f"That stops a publication{where}.{cure} If it is harmless, pass --allow {name}."
         option, limits = ("--allow", self.allow) if name in self.allow else ("--fail-on", self.fail_on)
         limit = limits.get(name, limits.get("all", 1))
         return f"That is {share:.1%}, and {option} allows {limit:.1%}." if share > limit else None

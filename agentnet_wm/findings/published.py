@@ -23,9 +23,12 @@ from agentnet_wm.findings.findings import Finding, Sighting, counted
 from agentnet_wm.findings.inspector import Inspector
 from agentnet_wm.findings.limits import Limits
 from agentnet_wm.findings.misplaced import for_a_dataset, misplaced
+from agentnet_wm.findings.screens import ScreenSearch, Shown
 from agentnet_wm.findings.secrets import WORTH_A_LOOK
+from agentnet_wm.formats.options import BatchOptions
 from agentnet_wm.screens.blank import blank_hashes, is_blank
 from agentnet_wm.screens.decoding import ScreenDecoder
+from agentnet_wm.stores.cache import cache_root
 from agentnet_wm.trees.diffs import tree_in
 
 # For these, the stored point says all there is to say.
@@ -88,6 +91,30 @@ def sightings_in(
     stored = [walk for walk in walks if walk.stored and walk.summary.rows]
     sightings += misplaced(index, {walk.id: walk.fields for walk in stored}, {walk.id: walk.round for walk in stored})
     return sightings
+
+
+def on_screens(source: Source, index: pa.Table, known: Sequence[Sighting], options: BatchOptions) -> list[Sighting]:
+    """What the text on these rows' screens shows. It needs the extra."""
+    search, found = ScreenSearch(known, cache_root(options.cache_dir), options.workers), list[Sighting]()
+    with progress_bar("Reading screens", len(index), options.progress) as bar:
+        for block, rows in _blocks(index):
+            files = {side: source.screens.files(block, side) for side in SIDES}
+            found += search.sightings(
+                [
+                    Shown(row.trajectory_id, row.transition_id, side, screen.hash, partial(files[side].of, row))
+                    for row in rows
+                    for side in SIDES
+                    if (screen := getattr(row, side))
+                ]
+            )
+            bar.update(len(rows))
+    return found
+
+
+def with_screens(index: pa.Table) -> list[str]:
+    """The ids of the walks that have any."""
+    has_one = pc.or_(*(pc.is_valid(index[f"{side}_hash"]) for side in SIDES))
+    return list(index["trajectory_id"].filter(has_one).unique().to_pylist())
 
 
 def _inspect_index(rows: pa.RecordBatch, inspectors: dict[str, Inspector]) -> None:

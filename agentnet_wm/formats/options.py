@@ -22,6 +22,8 @@ _ONLY_FOR = {
     "screenshots": "osworld",
     "images": "agentnet",
 }
+READING = ("format", "points", "keep_broken", *_ONLY_FOR)
+"""The options that say how to read a batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class BatchOptions:
     allow: Shares = None
     fail_on: Shares = None
     public: bool = False
+    deep: bool = False
     keep_broken: bool = False
 
     encoding: Encoding | None = None
@@ -81,9 +84,7 @@ class BatchOptions:
 
     def refuse_for_a_dataset(self, location: object, but: Iterable[str] = ()) -> None:
         """These say how to read a batch, and an option that would have no effect is an error."""
-        for name in sorted(
-            {"format", "points", "splits_from", "keep_broken", "keep_bytes", "ray", *_ONLY_FOR} - set(but)
-        ):
+        for name in sorted({*READING, "splits_from", "keep_bytes", "ray"} - set(but)):
             if getattr(self, name) != getattr(BatchOptions, name):
                 raise Error(f"--{name.replace('_', '-')} is for a batch, and there is none at {location}.")
 

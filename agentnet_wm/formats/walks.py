@@ -16,6 +16,8 @@ Extra = Mapping[str, object]
 
 SCREENS = "screens"
 """The key of walk.json that is false if rows may have text and no screenshot. It stays in `extra`."""
+REDACTED = "redacted"
+"""The key of a walk's `extra` that says how many values of each kind were taken out."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,12 @@ class Transition:
         return self.before.is_terminal and self.after.is_terminal
 
     @property
+    def sides(self) -> tuple[Observation, Observation]:
+        return self.before, self.after
+
+    @property
     def files(self) -> list[InputFile]:
-        return [file for side in (self.before, self.after) for file in (side.screen, side.xml, side.text) if file]
+        return [file for side in self.sides for file in (side.screen, side.xml, side.text) if file]
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from agentnet_wm.core.errors import Error
+from agentnet_wm.findings.findings import UNREAD
+from agentnet_wm.findings.limits import TO_READ, Limits
 from agentnet_wm.formats.options import BatchOptions
 from agentnet_wm.formats.walks import Batch
 from agentnet_wm.publishing.commit import AppendResult, commit
 from agentnet_wm.publishing.destination import destination_at
 from agentnet_wm.publishing.gate import check_batch
+from agentnet_wm.screens.ocr import can_read
 from agentnet_wm.stores.locations import Location
 
-PUBLISHING = ("allow", "fail_on", "public", "keep_broken", "splits_from", "card", "encoding", "keep_bytes")
+PUBLISHING = ("allow", "fail_on", "public", "deep", "keep_broken", "splits_from", "card", "encoding", "keep_bytes")
 """The options of `append` that the collector passes on."""
 
 
@@ -40,10 +43,12 @@ def append(
         card: A folder of prose for the card, laid out like dataset_card/. Later rounds keep it.
         options: The rest of this list. `audit`, `copy` and `WalksBuilder` take them too.
         allow: What to publish all the same, such as `["secrets", "personal-data=5%", "unjudged"]`. By default
-            "secrets", "no-transitions" and "misplaced-actions" stop any batch, "personal-data" stops one for a public
-            repository, and a run with no verdict waits.
+            "secrets", "no-transitions" and "misplaced-actions" stop any batch, "personal-data" and "unread-screens"
+            stop one for a public repository, and a run with no verdict waits.
         fail_on: Other findings that refuse the batch, such as `["blank-screens", "unparsed-actions=5%"]`.
         public: Make a new Hub repository public, or say that an empty one is meant to be.
+        deep: Read the text on the screens for secrets and personal data, as is done for a public repository. It needs
+            the extra `ocr`.
         keep_broken: Record a broken or abandoned walk as invalid, with its sound transitions, and go on.
         format: "walks", "osworld" for a folder of results, "agentnet" for a file of records, or "harbor" for jobs.
         task_files: For OSWorld, the folder of the benchmark's task files.
@@ -82,8 +87,11 @@ def append(
         return commit(checked, to)
 
 
-def check_ahead(dest: Location, card: Location | None = None, **options: Any) -> None:
+def check_ahead(dest: Location, has_screens: bool, card: Location | None = None, **options: Any) -> None:
     """Before hours of collecting: raise if `append` could publish no batch there with these options."""
     chosen = BatchOptions.of(options)
     with check_batch(Batch(), chosen, destination_at(dest, chosen, card=card)) as checked:
         checked.raise_if_refused()
+    limits = Limits.of(chosen, checked.public)
+    if has_screens and limits.stops_by_default(UNREAD) and UNREAD not in limits.allow and not can_read():
+        raise Error(f"{UNREAD}: The text on the screens has to be read before they are published. {TO_READ}")

@@ -35,6 +35,7 @@ class AppendResult:
         counts: Of the new walks: `total`, `by_split`, `by_outcome` and `by_application`, each with the walks
             `attempted` and `stored` and the `main` and `branch` transitions; and `branches_by_proposer`.
         findings: What looks wrong in the new walks, such as actions that are not understood.
+        screens_read: Whether the text on their screens was read for that.
     """
 
     location: str
@@ -48,6 +49,7 @@ class AppendResult:
     card_changed: bool
     counts: Counts
     findings: tuple[Finding, ...]
+    screens_read: bool
 
 
 def commit(checked: CheckedBatch, to: Destination) -> AppendResult:
@@ -114,6 +116,7 @@ def _entry(
         kept_splits=dict(sorted(checked.kept_splits.items() - log.kept_splits.items())) or None,
         candidates=candidates or None,
         allowed=tuple(checked.allowed) if new or candidates else (),
+        screens_read=is_round and checked.screens_read,
         replaces=dict(checked.replaces) if new else {},
         **(to.converted._asdict() if to.converted else {}),
     )
@@ -138,4 +141,5 @@ def _result(checked: CheckedBatch, to: Destination, before: Log, entry: Entry | 
         card_changed=bool(entry and entry.prose),
         counts=count(new, log.stored),
         findings=tuple(checked.findings),
+        screens_read=checked.screens_read,
     )

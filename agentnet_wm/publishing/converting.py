@@ -25,7 +25,7 @@ from agentnet_wm.formats.broken import is_broken
 from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.files import BadFile
 from agentnet_wm.formats.options import BatchOptions
-from agentnet_wm.formats.walks import Batch, InputFile, Observation, Reading, Walk
+from agentnet_wm.formats.walks import REDACTED, Batch, InputFile, Observation, Reading, Walk
 from agentnet_wm.publishing.card import default_prose, overlaid
 from agentnet_wm.publishing.commit import commit
 from agentnet_wm.publishing.copy_target import CopyTarget
@@ -33,6 +33,7 @@ from agentnet_wm.publishing.destination import Converted, Destination
 from agentnet_wm.publishing.encode_walk import EncodedWalk
 from agentnet_wm.publishing.erasing import Erasure
 from agentnet_wm.publishing.gate import check_batch
+from agentnet_wm.redacting.walks import Redaction
 from agentnet_wm.stores.log import Log, Prose
 from agentnet_wm.stores.scratch import scratch_folder
 from agentnet_wm.stores.store import public_name
@@ -49,6 +50,7 @@ class Conversion:
     erasure: Erasure
     prose: Prose | None
     options: BatchOptions
+    redaction: Redaction | None
     notes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     """Each round's."""
@@ -61,9 +63,11 @@ class Conversion:
                 "To go by its tags instead, or make it one round, pass --map collection_round=."
             )
         held = self.to.read()
+        if held and held.entries[0].redacted is not None and not self.redaction:
+            raise Error(f"{self.to.store.location} is a redacted copy. Pass --redact again, with the same --text.")
         numbers = range(1, max(by_round) + 1)
         copied = StoredSource([(self.to.store, self.to.view)], self.source.cache_dir).walks if held else []
-        salvaged = {walk.id for walk in copied if is_broken(walk.fields.invalid_reason)}
+        salvaged = {walk.id for walk in copied if is_broken(walk.fields.invalid_reason) or REDACTED in walk.extra}
         unlike = [
             entry
             for number, entry in zip(numbers, held.rounds, strict=False)
@@ -83,7 +87,8 @@ class Conversion:
         walks, files = self.dataset.walks_of(number), self.dataset.files
         erased = {walk.trajectory_id: self._erased(walk) for walk in walks if walk.trajectory_id in self.erasure.ids}
         origin = public_name(files.store) + (f" at {files.view.commit}" if files.view.commit else "")
-        converted = Converted(origin, self.erasure.among(walk.summary for walk in erased.values()))
+        texts = len(self.redaction.texts) if self.redaction else None
+        converted = Converted(origin, self.erasure.among(walk.summary for walk in erased.values()), texts)
         to = Destination(self.to.store, prose=self._prose(self.to.view.log), round=number, converted=converted)
         with scratch_folder(self.source.cache_dir) as room:
             wanted = [walk for walk in walks if walk.trajectory_id not in erased]
@@ -91,7 +96,11 @@ class Conversion:
             bare = (
                 replace(w, fields=WalkFields(), extra={}, transitions=()) for w in walks if w.trajectory_id in erased
             )
-            batch = Batch(tuple(map(Reading.of, (*_unpacked(self.source, wanted, room, self.options.progress), *bare))))
+            ready = list(_unpacked(self.source, wanted, room, self.options.progress))
+            if self.redaction:
+                ready = [self.redaction.walk(walk, room / "files") for walk in ready]
+                self.redaction.check(ready, ())
+            batch = Batch(tuple(map(Reading.of, (*ready, *bare))))
             with check_batch(batch, self.options, to) as checked:
                 shutil.rmtree(room / "files")
                 checked.new = [erased.get(walk.summary.trajectory_id, walk) for walk in checked.new]

@@ -21,6 +21,7 @@ class Converted(NamedTuple):
 
     converted_from: str
     erasure: Amendment | None
+    redacted: int | None
 
 
 @dataclass(frozen=True, eq=False)

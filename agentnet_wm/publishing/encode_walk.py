@@ -262,12 +262,13 @@ def _inspect(inspector: Inspector, transition: Transition, before: OpenedSide, a
     inspector.texts(row, "action_nl", given.action_nl)
     inspector.texts(row, "extra", transition.extra)
     inspector.typing(row, action, lambda: before.tree)
-    for side, opened in zip(SIDES, (before, after), strict=True):
+    for side, opened, named in zip(SIDES, (before, after), transition.sides, strict=True):
         inspector.screen(row, side, opened.is_blank)
         if opened.xml:
             inspector.tree(row, side, opened.tree)
-        for file in filter(None, (opened.xml, opened.text)):
-            inspector.tree_text(row, side, file.text)
+        for tree, file in ((opened.xml, named.xml), (opened.text, named.text)):
+            if tree and file:
+                inspector.tree_text(row, side, tree.text, file.name)
 
 
 def _main_last(transition: Transition) -> tuple[int, bool]:

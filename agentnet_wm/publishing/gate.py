@@ -14,10 +14,11 @@ from agentnet_wm.core.text import many
 from agentnet_wm.dataset.stored import StoredSource
 from agentnet_wm.findings.across_walks import duplicates, routes_in, spellings
 from agentnet_wm.findings.clicks import CLICK_FACTS
-from agentnet_wm.findings.findings import Finding, Sighting, counted
+from agentnet_wm.findings.findings import Finding, Sighting, counted, unread
 from agentnet_wm.findings.inspector import in_candidates
 from agentnet_wm.findings.limits import UNJUDGED, Limits
 from agentnet_wm.findings.misplaced import for_a_dataset, misplaced
+from agentnet_wm.findings.screens import ScreenSearch, shown_in
 from agentnet_wm.formats.broken import broken, broken_note, is_broken
 from agentnet_wm.formats.options import BatchOptions, Place
 from agentnet_wm.formats.readers import read_batch
@@ -28,6 +29,7 @@ from agentnet_wm.publishing.encode_walk import EncodedWalk
 from agentnet_wm.publishing.encoder import BatchEncoder, Keep, open_encoder
 from agentnet_wm.publishing.kept_splits import SplitConflict, with_splits
 from agentnet_wm.publishing.repeats import Published, changed_since_published
+from agentnet_wm.screens.ocr import can_read
 from agentnet_wm.stores.cache import cache_root
 from agentnet_wm.stores.store import View
 from agentnet_wm.tasks.draws import late_walks, may_be_missing
@@ -64,6 +66,7 @@ class CheckedBatch:
     sightings: list[Sighting] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     allowed: list[str] = field(default_factory=list)
+    screens_read: bool = False
     notes: list[str] = field(default_factory=list)
 
     def raise_if_refused(self) -> None:
@@ -209,7 +212,23 @@ def _find(checked: CheckedBatch, source: StoredSource, limits: Limits) -> None:
         *spellings(summaries, earlier),
         *in_candidates(checked.candidates),
     )
+    _read_screens(checked, limits)
     checked.findings = counted(checked.sightings, summaries, summaries, len(checked.candidates))
     stops = limits.stops(checked.findings)
     checked.stops += for_a_dataset(stops) if any(to.converted for to in checked.seen) else stops
     checked.allowed += limits.let_through(each.name for each in checked.findings)
+
+
+def _read_screens(checked: CheckedBatch, limits: Limits) -> None:
+    """Those that would be stored. It takes longest, so it comes last."""
+    options, new = checked.encoder.options, {result.summary.trajectory_id for result in checked.new}
+    places = [(replace(to, dry_run=False), view.log) for to, view in checked.seen.items()]
+    stored = (walk for walk in checked.walks if not places or any(to.stores(walk, log) for to, log in places))
+    faulty = {result.summary.trajectory_id for result in checked.new if result.problems}
+    shown = list(shown_in(walk for walk in stored if walk.trajectory_id in new - faulty))
+    if limits.wants_screens_read and can_read() and not (places and checked.problems):
+        search = ScreenSearch(checked.sightings, cache_root(options.cache_dir), options.workers)
+        checked.sightings += search.sightings(shown, options.progress)
+        checked.screens_read = True
+    elif limits.wants_screens_read or limits.public:
+        checked.sightings += unread({each.trajectory_id for each in shown})

@@ -1,18 +1,20 @@
 """A round's parquet files: the parts, cut into row groups that any reader can hold, their index and the ledger."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from agentnet_wm.core.columns import IMAGE, arrow_schema, columns_of
 from agentnet_wm.core.counts import WalkSummary
 from agentnet_wm.core.labels import SPLITS, Config, Encoding, Outcome, Split
+from agentnet_wm.dataset.stored import read_table
 from agentnet_wm.dataset.walk_rows import Columns
 from agentnet_wm.publishing.encode_walk import EncodedWalk, Spool, decoded_size
 from agentnet_wm.publishing.encoder import BatchEncoder
@@ -159,6 +161,32 @@ def write_part(
         for number, group in enumerate(groups)
     ]
     return file, path, pa.concat_tables(located)
+
+
+def with_new_parts(
+    files: Mapping[StoredFile, Path],
+    new: Mapping[StoredFile, tuple[StoredFile, Path, pa.Table]],
+    scratch: Path,
+    at: str,
+) -> dict[StoredFile, Path]:
+    """A round's files in the same order, with some parts as `write_part` made them anew. `at` is for messages."""
+
+    def replaced(file: StoredFile) -> tuple[StoredFile, Path]:
+        parts = [part for part in files if part.config == "default" and part.split == file.split]
+        if file.config != "index" or not new.keys() & parts:
+            return new[file][:2] if file in new else (file, files[file])
+        old = read_table(files[file], file, at).select(next(iter(new.values()))[2].column_names)
+        indexes = (new[part][2] if part in new else old.filter(pc.field("part") == part.path) for part in parts)
+        return write_small(pa.concat_tables(indexes), Slot.of(file, scratch))
+
+    return dict(map(replaced, files))
+
+
+def rows_of_part(path: Path) -> Iterator[Columns]:
+    with pq.ParquetFile(path) as part:
+        for number in range(part.num_row_groups):
+            group = part.read_row_group(number, use_threads=False)
+            yield from (group.slice(place, 1).to_pylist()[0] for place in range(len(group)))
 
 
 def write_small(table: pa.Table, slot: Slot) -> tuple[StoredFile, Path]:

@@ -1,14 +1,13 @@
 """A round's files with their screens in another encoding. Every other value stays as it is."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from blake3 import blake3
 
 from agentnet_wm.core.columns import columns_of
@@ -16,7 +15,7 @@ from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import OUTCOMES, SIDES, Encoding
 from agentnet_wm.dataset.walk_rows import Columns
 from agentnet_wm.publishing.encode_walk import Blob, Spool
-from agentnet_wm.publishing.parts import Round, Slot, row_groups, write_part, write_small
+from agentnet_wm.publishing.parts import Round, Slot, row_groups, rows_of_part, with_new_parts, write_part
 from agentnet_wm.publishing.workers import Workers
 from agentnet_wm.screens.decoding import BadScreen, ScreenDecoder
 from agentnet_wm.screens.image_files import ScreenEncoder
@@ -42,20 +41,13 @@ class Reencoding:
         written = dict(
             zip(parts, workers.map(self._part, jobs, [part.rows for part in parts], "Encoding"), strict=True)
         )
-
-        def replaced(file: StoredFile) -> tuple[StoredFile, Path]:
-            if file.config == "index":  # it names the parts and their row groups
-                indexes = [index for part, _, index in written.values() if part.split == file.split]
-                return write_small(pa.concat_tables(indexes), Slot.of(file, scratch))
-            return written[file][:2] if file in written else (file, files[file])
-
-        return dict(map(replaced, files))
+        return with_new_parts(files, written, scratch, self.source)
 
     def _part(self, job: tuple[Path, Slot, Round]) -> tuple[StoredFile, Path, pa.Table]:
         """By way of spools, as in an append, since the row groups are cut by the size of the new files."""
         path, slot, round = job
         with tempfile.TemporaryDirectory(dir=slot.scratch) as folder:
-            walks = groupby(_rows(path), lambda row: row["trajectory_id"])
+            walks = groupby(rows_of_part(path), lambda row: row["trajectory_id"])
             spools = [self._spooled(rows, Spool(Path(folder, str(place)))) for place, (_, rows) in enumerate(walks)]
             return write_part(row_groups(spools, round), slot, self.format, self.encoding)
 
@@ -85,10 +77,3 @@ class Reencoding:
         spool.path.touch()
         spool.save_rows([row | {name: blob(row, name) for name in bulky} for row in rows])
         return spool
-
-
-def _rows(path: Path) -> Iterator[Columns]:
-    with pq.ParquetFile(path) as part:
-        for number in range(part.num_row_groups):
-            group = part.read_row_group(number, use_threads=False)
-            yield from (group.slice(place, 1).to_pylist()[0] for place in range(len(group)))

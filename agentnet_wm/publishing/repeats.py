@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agentnet_wm.core.counts import WalkSummary, grouped
+from agentnet_wm.core.counts import UNKNOWN_DIGEST, WalkSummary, grouped
 from agentnet_wm.core.errors import Problem
 from agentnet_wm.core.splits import as_whole_number
 from agentnet_wm.dataset.ledger import LedgerRow
@@ -18,7 +18,7 @@ from agentnet_wm.dataset.source import Source
 from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.points import ORIGINAL
 from agentnet_wm.formats.sequences import UNPAIRED, marker_in, short_digest, with_id
-from agentnet_wm.formats.walks import Extra, Origin, Walk
+from agentnet_wm.formats.walks import REDACTED, Extra, Origin, Walk
 from agentnet_wm.publishing.digest import content_digest
 from agentnet_wm.publishing.encode_walk import EncodedWalk
 
@@ -67,7 +67,9 @@ class Published:
     def id_of(self, walk: Walk, result: EncodedWalk, taken: Collection[str]) -> str | None:
         """The id under which it is published, if it is. Those `taken` belong to other walks of its batch."""
         if earlier := self.walks.get(name := walk.trajectory_id):
-            is_same = earlier.erased or earlier.content_digest == result.summary.content_digest
+            is_same = earlier.erased or earlier.content_digest in (result.summary.content_digest, UNKNOWN_DIGEST)
+            # To bring it again as it was does not bring the values back.
+            is_same = is_same or (name in self._ledger and REDACTED in self._ledger[name].extra.keys() - walk.extra)
             compare = self._has_its_digest if walk.identity.stated is None else self._has_what_is_stated
             return name if is_same or (name in self._ledger and compare(walk, result, self._ledger[name])) else None
         tasks = {other.rpartition("-")[0] for other in walk.identity.other_ids}

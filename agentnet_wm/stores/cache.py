@@ -21,6 +21,7 @@ from agentnet_wm.stores.log import StoredFile
 KINDS = {
     "tiles": "Screens for pairs, windows, siblings and prompts",
     "trees": "Their trees",
+    "words": "The text that was read on screens",
     "rows": "Selections, for spawned workers",
     "joins": "Tables of your own that were joined",
     "arrow": "Parts prepared for `datasets`",

@@ -91,6 +91,10 @@ class Entry(_Record):
     """Of the screens. It is the same in every entry."""
     allowed: tuple[str, ...] = ()
     """What would have stopped it, and was let through."""
+    screens_read: bool = False
+    """Whether the text on this round's screens was read for secrets and personal data."""
+    redacted: int | None = None
+    """In a copy that was redacted, how many texts its owner named."""
     replaces: dict[str, str] = {}
     """By the id that was published for a draw with no walk, the walk of this round that came late for it."""
 
@@ -259,7 +263,9 @@ def account_of(*logs: Log) -> Account:
     candidates = list(reduce(or_, (Counter(log.candidates) for log in logs), Counter[Candidate]()).elements())
     allowed = dict.fromkeys((name, entry.name) for log in logs for entry in log.entries for name in entry.allowed)
     limits = list(dict.fromkeys(declared))
-    return Account(walks, stored, notices_in(logs), verdicts, limits, attempts_known, candidates, tuple(allowed))
+    unread = {entry.name for log in logs for entry in log.rounds if not entry.screens_read}
+    read = {entry.name: entry.name not in unread for log in logs for entry in log.rounds}
+    return Account(walks, stored, notices_in(logs), verdicts, limits, attempts_known, candidates, tuple(allowed), read)
 
 
 def summary_of(*logs: Log) -> Summary:

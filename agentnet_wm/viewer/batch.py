@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import BatchError, Error, Problem
 from agentnet_wm.core.summary import left_out
+from agentnet_wm.findings.findings import on_reading
 from agentnet_wm.formats.broken import invalid
 from agentnet_wm.formats.options import BatchOptions
 from agentnet_wm.formats.readers import read_batch
@@ -20,8 +21,10 @@ from agentnet_wm.publishing.encoder import fingerprint
 from agentnet_wm.publishing.gate import CheckedBatch, check_batch
 from agentnet_wm.publishing.preview import BatchSource
 from agentnet_wm.screens.image_files import SCREEN_SUFFIXES
+from agentnet_wm.screens.ocr import ScreenReader
 from agentnet_wm.stores.cache import cache_root
 from agentnet_wm.viewer.catalog import BatchChecks, Catalog
+from agentnet_wm.viewer.private import Redacting
 
 _PATIENCE = 2  # seconds. A small batch is checked within them, and a large one is shown meanwhile.
 
@@ -75,7 +78,7 @@ class _Reading:
 
     def __init__(self, place: str, options: BatchOptions, checked: dict[str, EncodedWalk]) -> None:
         self._title, self._options, self._checked = f"{place}, not published", options, checked
-        self.is_outdated = False
+        self._place, self.is_outdated = place, False
         self._batch = batch = read_batch(place, options)
         self.walks = [*batch.walks, *_unread(place, batch, options)]
         self._checks = BatchChecks(len(batch.walks))
@@ -105,6 +108,7 @@ class _Reading:
     def _finished(self, checked: CheckedBatch) -> Catalog:
         by_walk, count = grouped(dict.fromkeys(checked.sightings), lambda each: each.trajectory_id), self._checks.walks
         checks = BatchChecks(count, count, True, dict.fromkeys(checked.stops), checked.findings, by_walk)
+        checks.on_reading = on_reading(checked.screens_read)
         walks = {walk.trajectory_id: walk for walk in (*self.walks, *checked.walks)}
         notes = [*left_out(checked.unfinished, checked.unjudged), *checked.notes]
         return self._catalog(list(walks.values()), checked.problems, notes, checks)
@@ -119,7 +123,10 @@ class _Reading:
             else walk
             for walk in walks
         ]
-        return Catalog(BatchSource(shown, cache_root()), self._title, list(notes), checks)
+        catalog = Catalog(BatchSource(shown, cache_root()), self._title, list(notes), checks)
+        by_id = {walk.trajectory_id: walk for walk in shown}
+        catalog.redacting = Redacting(self._place, self._options, by_id, ScreenReader(cache_root()))
+        return catalog
 
 
 def _unread(place: str, batch: Batch, options: BatchOptions) -> list[Walk]:

@@ -25,6 +25,7 @@ from agentnet_wm.dataset.source import Source, walk_of
 from agentnet_wm.dataset.trees import RowTrees
 from agentnet_wm.findings.findings import Finding, Sighting
 from agentnet_wm.screens.image_files import thumbnail
+from agentnet_wm.viewer.private import Redacting
 
 _FILTERS: dict[str, Callable[[LedgerRow], str | int | None]] = {
     "round": lambda walk: walk.round,
@@ -61,6 +62,7 @@ class BatchChecks:
     findings: Sequence[Finding] = ()
     sightings: Mapping[str, Sequence[Sighting]] = field(default_factory=dict)
     """By walk."""
+    on_reading: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Catalog:
         self.title, self.notes, self.published = title, notes, bool(source.pins)
         self.checks, self.account, self.total = checks, source.account, source.account.denominators
         self.unlike_info = _unlike_info(source.account, "info" if self.published else "append")
+        self.redacting: Redacting | None = None
+        """For a batch."""
         self.run = secrets.token_hex(4)
         """It is in each image's address, since the next dataset may use the same port."""
         self.charts = charts(figures(source, source.index, source.account))

@@ -36,7 +36,10 @@ class Site:
     @property
     def routes(self) -> list[Route]:
         pages = (self.walks, self.walk, self.step, self.transition, self.screen, self.thumbnail, self.checks)
-        return [Route("/", self.overview), *(Route(f"/{page.__name__}", page) for page in (*pages, self.styles))]
+        return [
+            Route("/", self.overview),
+            *(Route(f"/{page.__name__}", page) for page in (*pages, self.found, self.styles)),
+        ]
 
     @property
     def catalog(self) -> Catalog:
@@ -95,6 +98,13 @@ class Site:
         if (checks := self.catalog.checks) is None:
             raise NotShown("Only a batch is checked while it is shown.")
         return JSONResponse({"checked": checks.checked, "finished": checks.finished}, headers=NOT_KEPT)
+
+    def found(self, request: Request) -> Response:
+        catalog, name = self.catalog, id_in(request)
+        if not (catalog.redacting and catalog.checks):
+            raise NotShown("Only a batch's screens are read while they are shown.")
+        load, known = partial(catalog.screen, name, _side(request)), catalog.checks.sightings.get(walk_of(name), ())
+        return JSONResponse(catalog.redacting.found_on(load, known), headers=NOT_KEPT)
 
     def styles(self, _: Request) -> Response:
         return Response(render("report.css") + render("viewer/viewer.css"), media_type="text/css")

@@ -83,7 +83,7 @@ function follow(frame) {
   let grip = null;
   let resting = null;
   frame.addEventListener("pointerdown", (event) => {
-    if (event.button) return;
+    if (event.button || event.shiftKey) return;
     grip = { event, view, moved: false };
     frame.setPointerCapture(event.pointerId);
   });

@@ -1,6 +1,7 @@
 // The pages work without this. It adds the keys, keeps one's place, and fills in what a batch works out late.
 
 import { all, isTyping, keyOf, one } from "./page.js";
+import "./redacting.js";
 import { screens, steer } from "./screens.js";
 
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
