@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,12 +13,13 @@ from agentnet_wm.core.labels import CONFIGS, SPLIT_ALIASES, SPLITS
 from agentnet_wm.dataset.conditions import NoMatch, conditions_of
 from agentnet_wm.dataset.joins import Join
 from agentnet_wm.dataset.ledger import notice_table
-from agentnet_wm.dataset.opening import ApplyNotices, OpenOptions, open_source
+from agentnet_wm.dataset.opening import ApplyNotices, OpenOptions, open_mixed, open_source, paired
+from agentnet_wm.dataset.origins import Shares, origins, shares_by_name
 from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.dataset.shortest import shortest_successes
 from agentnet_wm.prompts.examples import Examples, Targets
 from agentnet_wm.screens.sizes import Size, geometry_of
-from agentnet_wm.stores.locations import Location
+from agentnet_wm.stores.locations import Location, store_to_read
 from agentnet_wm.training.items import ItemOptions
 from agentnet_wm.training.order import Order
 from agentnet_wm.training.ranks import Ranks
@@ -223,7 +224,9 @@ class Snapshot:
         """
         items = ItemOptions(geometry_of(size), **options)
         order, ranks = Order(seed, shuffle, main_share), Ranks(rank, world_size)
-        drawn = weights_of(order, len(self), weights, balance, self._selection.joins, self._selection.values)
+        drawn = weights_of(
+            order, len(self), weights, balance, self._selection.joins, self._selection.values, self._selection.shares
+        )
         return Stream(StreamSampler(self._selection, items, order, drawn, mix, ranks))
 
     def prompts(
@@ -277,20 +280,26 @@ def open_dataset(
     source: Location | Sequence[Location],
     revision: str | Sequence[str] | None = None,
     *,
-    mapping: Mapping[str, str | None] | None = None,
+    mapping: Mapping[str, str | None] | Sequence[Mapping[str, str | None] | None] | None = None,
+    shares: Shares | None = None,
     apply_notices: ApplyNotices = True,
     token: str | None = None,
     cache_dir: Location | None = None,
 ) -> Snapshot:
     """Open a dataset at exactly the revision asked for, or raise. No screenshot is read or fetched.
 
-    It may be one that this package wrote, or any other Parquet dataset of transitions.
+    It may be one that this package wrote, or any other Parquet or Arrow dataset of transitions, steps or episodes.
 
     Args:
-        source: A folder, `hf://datasets/org/name`, `org/name` or an fsspec URL; or a list of them to read as one.
+        source: A folder, `hf://datasets/org/name`, `org/name` or an fsspec URL; or a list of any such, to read as one.
+            The column `dataset` then says which each row is from.
         revision: Such as "round2"; or one per source. The default is the newest, which needs the Hub to answer.
         mapping: For a dataset that something else wrote, its names for our columns where they are not obvious, such
             as `{"before": "shot_0", "after": "shot_1"}`. None in place of a name ignores a column that has ours.
+            With one screen a row, give `"after": "next"` or `"before": "previous"`. `"points"` takes the scale of the
+            actions' points, such as "0-1000". For several datasets it may be a list.
+        shares: For several datasets, each one's share of an epoch, such as `[3, 1]`. Loaders, streams and prompts go
+            by it. The default is each row once.
         apply_notices: Leave out the transitions of withdrawn walks, and give corrected verdicts. True goes by the
             notices up to the revision, and warns of a walk that was withdrawn after it. "latest" applies the later
             ones too. False gives the rows as they were published.
@@ -303,8 +312,19 @@ def open_dataset(
     Example:
         train = wm.open_dataset("me/walks", revision="round2").filter(split="train")
     """
-    options = OpenOptions(mapping=mapping, apply_notices=apply_notices, token=token, cache_dir=cache_dir)
-    return Snapshot(Selection(open_source(source, revision, options)))
+    places = [place for place, _ in paired(source, revision)]
+    options = partial(OpenOptions, apply_notices=apply_notices, token=token, cache_dir=cache_dir)
+    if isinstance(mapping, Sequence) and not isinstance(mapping, str):
+        every = [options(mapping=each) for each in mapping]
+    else:
+        every = [options(mapping=cast(Any, mapping))] * len(places)
+    if len(every) != len(places):
+        raise Error(f"Expected one mapping, or a list with one for each of the {len(places)} sources.")
+    by_name = shares_by_name(shares, list(map(str, places)))
+    opened = open_mixed(source, revision, every) if places[1:] else open_source(source, revision, every[0])
+    names = {store_to_read(place, cache_dir, token).location: str(place) for place in places} if places[1:] else {}
+    join = origins(opened, names)
+    return Snapshot(Selection(opened, (), (join,) if join else (), join, by_name))
 
 
 def load_dataset(

@@ -57,6 +57,8 @@ class _Writer:
         match gesture:
             case Move(at):
                 yield from self._moves(at) or [_call("moveTo", *self._given(at))]
+            case Click(at, is_long=True):
+                yield from (line.replace("pyautogui.long", "mobile.long") for line in self._acting(at, "long_press"))
             case Click(at, button, count) if name := _CLICKS.get((button, count)):
                 yield from self._acting(at, name)
             case Click(at, button, count):

@@ -15,6 +15,7 @@ from agentnet_wm.actions.calls import (
     syntax,
 )
 from agentnet_wm.actions.tool_calls import NOT_KNOWN, chord, claudes_scale, of_a_tool_call
+from agentnet_wm.actions.touch import is_touch, of_a_mobile_call, of_a_touch
 
 # These act through the window manager, and send no input.
 COMMANDS = (
@@ -32,7 +33,7 @@ _ARENA_SCROLL = {"up": 400, "down": -400}
 _TOOL_KEYS = ("input", "arguments", "action")
 _ENVELOPE = ("name", "type", "action_type", "status")
 _DID_NOT_RUN = re.compile(r"fail|error|incomplete|skip|cancel|not.executed|denied|rejected", re.IGNORECASE)
-_A_COMPUTER = re.compile(r"computer|desktop")
+_A_COMPUTER = re.compile(r"computer|desktop|mobile")
 
 
 def calls_of(text: str, screen: Size | None, trusting: bool = False) -> list[Call]:
@@ -45,7 +46,11 @@ def calls_of(text: str, screen: Size | None, trusting: bool = False) -> list[Cal
         return [call for each in several for call in _of_a_mapping(each, screen, trusting)]
     if "wmctrl" in text and (switch := _AGENT_S_SWITCH.search(text)):
         return [Call("computer.window_manager.switch_to_application", (switch[2],))]
-    return [plain for call in calls_in(syntax(text), screen) for plain in _of_the_arena(call, screen)]
+    return [
+        plain
+        for call in calls_in(syntax(text), screen)
+        for plain in (of_a_mobile_call(call) if call.function.startswith("mobile.") else _of_the_arena(call, screen))
+    ]
 
 
 def code_in(action: Mapping[object, object]) -> str | None:
@@ -69,12 +74,16 @@ def _of_a_mapping(action: object, screen: Size | None, trusting: bool) -> list[C
         check_harmless({name: value for name, value in action.items() if name not in (key, *_ENVELOPE)}, True)
     if "action_type" in action and key in (None, "parameters"):
         keywords = {str(name): value for name, value in inner.items() if name != "action_type" and value is not None}
-        return list(_of_osworld(str(action["action_type"]), keywords))
+        name = str(action["action_type"])
+        return of_a_touch(name, keywords) if is_touch(name, keywords) else list(_of_osworld(name, keywords))
     if not _A_COMPUTER.search(tool := str(action.get("name", "computer") if key else "computer")):
         raise NotUnderstood
     # Qwen's points are thousandths or resized pixels, by version. Claude is shown a large screen at a smaller size.
-    is_scaled = tool == "computer_use" or (key == "input" and screen and claudes_scale(screen) < 1)
-    return list(of_a_tool_call(inner, (lambda x, y: NOT_KNOWN) if is_scaled and not trusting else None))
+    is_scaled = tool in ("computer_use", "mobile_use") or (key == "input" and screen and claudes_scale(screen) < 1)
+    scale = (lambda x, y: NOT_KNOWN) if is_scaled and not trusting else None
+    if is_touch(name := str(inner.get("action")), inner):
+        return of_a_touch(name, {key: value for key, value in inner.items() if key != "action"}, scale)
+    return of_a_tool_call(inner, scale)
 
 
 def _of_osworld(name: str, keywords: dict[str, object]) -> Iterator[Call]:

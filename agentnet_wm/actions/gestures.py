@@ -45,6 +45,8 @@ class Click:
     at: Position
     button: str = "left"
     count: int = 1
+    is_long: bool = False
+    """A finger that stays down."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,8 @@ def _kind(gesture: Gesture) -> ActionKind:
             return _CLICKS.get((button, count), "sequence")
         case End(kind):
             return kind
+        case Command(function, ()) if function.startswith("mobile."):  # one of a phone's buttons
+            return "key"
     return _KINDS.get(type(gesture), "sequence")
 
 

@@ -26,7 +26,9 @@ from agentnet_wm.actions.gestures import (
     Type,
     Wait,
 )
+from agentnet_wm.actions.scales import STATED_SCALE, PointScale
 from agentnet_wm.actions.tool_calls import NOT_KNOWN
+from agentnet_wm.actions.touch import BUTTONS, LONG_PRESS, OPEN_APP
 
 _MODULES = ("", "pyautogui", "computer", "time", "pyperclip")
 _NAMED_CLICKS = {
@@ -76,6 +78,8 @@ _Given = dict[str, object]
 
 def _parse_action(text: str, screen: Size | None = None, trusting: bool = False) -> Action:
     """Never raises: what cannot be understood has the kind "unparsed". `screen` gives pixels for fractions."""
+    if stated := STATED_SCALE.match(text):
+        return PointScale.parse(stated["scale"]).applied(_parse_action(text[stated.end() :], screen, True), screen)
     try:
         return action_of(calls_of(text, screen, trusting))
     except (NotUnderstood, RecursionError):
@@ -111,7 +115,9 @@ class _Hand:
 
     def gestures(self, call: Call) -> Iterator[Gesture]:
         module, _, name = call.function.rpartition(".")
-        if call.function in COMMANDS:
+        if call.function == LONG_PRESS:
+            yield Click(self._go(call.bound("x y")), is_long=True)
+        elif call.function in (*COMMANDS, *BUTTONS, OPEN_APP):
             yield Command(call.function, tuple(map(_plain, (*call.args, *call.keywords.values()))))
         elif module not in _MODULES:
             raise NotUnderstood

@@ -12,7 +12,7 @@ from agentnet_wm.core.geometry import Point
 # Where `x` stands among a function's arguments. `y` follows it.
 _X_AT = {
     **dict.fromkeys(("scroll", "vscroll", "hscroll"), 1),
-    **dict.fromkeys(("click", "leftclick", "doubleclick", "tripleclick", "rightclick", "middleclick"), 0),
+    **dict.fromkeys(("click", "leftclick", "doubleclick", "tripleclick", "rightclick", "middleclick", "longpress"), 0),
     **dict.fromkeys(("moveto", "dragto", "mousedown", "mouseup", "move", "moverel", "drag", "dragrel"), 0),
 }
 _KEYWORDS = (("x", "y"), ("xOffset", "yOffset"), ("from_coord", None), ("to_coord", None))

@@ -120,7 +120,9 @@ def reading_options(command: _Command) -> _Command:
             type=click.Choice(["before", "after"]),
             help="OSWorld: whether a line's screenshot is from before or after its action.",
         ),
-        click.option("--images", metavar="FOLDER", help="AgentNet: the images. Default: beside the records."),
+        click.option(
+            "--images", metavar="FOLDER", help="AgentNet, odyssey, gui360: the images. Default: beside the records."
+        ),
         click.option(
             "--points",
             metavar="SCALE",

@@ -18,3 +18,17 @@ def selection_fingerprint(digest: str, notices_left_out: bool = False, ids: Iter
 
 def _sha256(lines: Iterable[str]) -> str:
     return hashlib.sha256("".join(f"{line}\n" for line in lines).encode()).hexdigest()
+
+
+CREDITS = {
+    "androidcontrol": (
+        "AndroidControl, by Li and others at Google Research (arXiv:2406.03679), under the Apache License 2.0"
+    ),
+    "aitw": (
+        "Android in the Wild, by Rawles and others at Google Research (arXiv:2307.10088). The repository that "
+        "describes it is under the Apache License 2.0, and names no other licence for the data"
+    ),
+    "gui-odyssey": "GUI-Odyssey, by OpenGVLab (arXiv:2406.08451), under CC BY 4.0",
+    "gui360": "GUI-360, by its authors (arXiv:2511.04307), under the MIT License",
+}
+"""For the public datasets that `append` reads, by the `source` of their walks."""

@@ -30,7 +30,8 @@ ACTION_KINDS: tuple[ActionKind, ...] = get_args(ActionKind)
 HALVES: dict[str, tuple[Outcome, ...]] = {"success": ("success",), "failure": ("partial", "failure")}
 HALF_TITLES = {"success": "successes", "failure": "partial successes and failures"}
 
-INPUT_FORMATS = ("walks", "osworld", "agentnet", "harbor")
+PUBLIC_FORMATS = ("androidcontrol", "aitw", "odyssey", "gui360")
+INPUT_FORMATS = ("walks", "osworld", "agentnet", "harbor", *PUBLIC_FORMATS)
 ENVIRONMENTS = ("desktop", "vm", "terminal")
 REPLY_STYLES = ("json", "qwen")
 EXPORT_LAYOUTS = ("walks", "sharegpt")

@@ -24,6 +24,7 @@ from agentnet_wm.core.errors import Error
 from agentnet_wm.dataset.joins import Join
 from agentnet_wm.dataset.rows import action_kinds, has_screens
 from agentnet_wm.dataset.source import Source
+from agentnet_wm.formats.walks import PLATFORM
 from agentnet_wm.screens.noise import change_classes
 
 EXTRA = "extra."
@@ -102,6 +103,10 @@ class Fields:
             return Field(name, ledger[name].type, read, of_walk=True)
         if name.startswith(EXTRA) and name in self.extra_names:
             return self._extra(name)
+        if name == PLATFORM:  # which none of its walks says
+            return Field(
+                name, pa.string(), lambda rows: pa.chunked_array([pa.nulls(len(rows), pa.string())]), of_walk=True
+            )
         raise self.unknown(name)
 
     @cached_property

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -61,6 +62,51 @@ def open_source(source: Sources, revision: Revisions = None, options: OpenOption
     return opened
 
 
+def open_mixed(source: Sources, revision: Revisions, options: Sequence[OpenOptions]) -> "Source":
+    """Any datasets, each with its options. Those of ours that agree on every walk they share are one, as halves are."""
+    from agentnet_wm.core.counts import UNKNOWN_DIGEST
+    from agentnet_wm.dataset.foreign.source import ForeignSource
+    from agentnet_wm.dataset.mixed import MixedSource
+    from agentnet_wm.dataset.source import DifferentWalks
+    from agentnet_wm.dataset.stored import StoredSource
+    from agentnet_wm.stores.cache import cache_root
+
+    places, notices, cache = paired(source, revision), options[0].apply_notices, cache_root(options[0].cache_dir)
+    is_shared = len(places) > 1 and all(each is options[0] for each in options)
+    every = [open_one(*place, own, is_shared) for place, own in zip(places, options, strict=True)]
+    if all(isinstance(each, tuple) for each in every) and options[0].mapping:
+        raise Error("These datasets were written by agentnet-wm, so their columns need no mapping.")
+    if others := [each for each in every if not isinstance(each, tuple)]:
+        with suppress(DifferentWalks):
+            if len(others) == len(every):
+                return ForeignSource(others, cache)
+
+    def agree(one: View, other: View) -> bool:
+        both = (
+            {each.log.walks[name].content_digest for each in (one, other)}
+            for name in one.log.walks.keys() & other.log.walks
+        )
+        return all(len(digests - {UNKNOWN_DIGEST}) < 2 for digests in both)
+
+    groups: list[list[tuple[Store, View]] | ForeignDataset] = []
+    for each in every:
+        fitting = (
+            g
+            for g in groups
+            if isinstance(g, list) and isinstance(each, tuple) and all(agree(each[1], v) for _, v in g)
+        )
+        if isinstance(each, tuple) and (group := next(fitting, None)):
+            group.append(each)
+        else:
+            groups.append([each] if isinstance(each, tuple) else each)
+    for sentence in (each for group in groups if isinstance(group, list) for each in said_since(group, notices)):
+        warnings.warn(sentence, WithdrawnLater, stacklevel=3)
+    sources = [
+        StoredSource(g, cache, notices).fetched() if isinstance(g, list) else ForeignSource([g], cache) for g in groups
+    ]
+    return MixedSource(sources, notices) if sources[1:] else sources[0]
+
+
 def read_info(source: Sources, revision: Revisions, options: OpenOptions) -> Info:
     """For a dataset of ours it takes only the log."""
     if not isinstance(opened := _opened(source, revision, options), list):
@@ -69,10 +115,12 @@ def read_info(source: Sources, revision: Revisions, options: OpenOptions) -> Inf
     return Info(location, revision_digest(str(log.digest) for log in logs), summary_of(*logs), account_of(*logs))
 
 
-def open_one(location: Location, revision: str | None, options: OpenOptions) -> "tuple[Store, View] | ForeignDataset":
+def open_one(
+    location: Location, revision: str | None, options: OpenOptions, may_be_unused: bool = False
+) -> "tuple[Store, View] | ForeignDataset":
     store = store_to_read(location, options.cache_dir, options.token)
     if (view := store.read(revision)).log:
-        if options.mapping:
+        if options.mapping and not may_be_unused:
             raise Error(f"{store.location} was written by agentnet-wm, so its columns need no mapping.")
         return store, view
     from agentnet_wm.dataset.foreign.files import files_at
@@ -129,7 +177,7 @@ def _opened(source: Sources, revision: Revisions, options: OpenOptions) -> "list
     if ours:
         raise Error(
             f"{ours[0][0].location} was written by agentnet-wm and {others[0].files.location} was not, so they cannot "
-            "be read as one. Convert the second with `agentnet-wm copy`."
+            "be counted as one. Convert the second with `agentnet-wm copy`. For training, `open_dataset` mixes them."
         )
     from agentnet_wm.dataset.foreign.source import ForeignSource
 

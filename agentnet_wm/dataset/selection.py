@@ -1,6 +1,6 @@
 """Some of a source's rows, and the user's columns that are joined to them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -34,6 +34,10 @@ class Selection:
     source: Source
     conditions: tuple[Condition, ...] = ()
     joins: tuple[Join, ...] = ()
+    origins: Join | None = None
+    """The one among the `joins` that the user did not make."""
+    shares: Mapping[str, float] | None = None
+    """Of each dataset in a mix, by its name in the column `dataset`."""
 
     @property
     def revision(self) -> str | tuple[str, ...]:
@@ -106,6 +110,9 @@ class Selection:
         return replace(self, conditions=(*self.conditions, *conditions))
 
     def joined(self, join: Join, drop_missing: bool) -> "Selection":
+        if self.origins and set(self.origins.names) & set(join.names) and not self.shares:  # the user's own wins
+            others = tuple(each for each in self.joins if each is not self.origins)
+            return replace(self, joins=others, origins=None).joined(join, drop_missing)
         taken = {*OWN_NAMES, *self.source.ledger.column_names, *(name for each in self.joins for name in each.names)}
         if clash := [name for name in join.names if name in taken]:
             raise Error(f"The rows or their walks already have a column {clash[0]!r}. Rename or drop the table's.")

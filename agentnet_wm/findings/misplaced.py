@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from agentnet_wm.actions.calls import Size
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.actions.tool_calls import claudes_scale
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.findings.clicks import Changes, Clicks, Numbers, clicks_in
 from agentnet_wm.findings.findings import MISPLACED, Sighting
 from agentnet_wm.formats.fields import WalkFields
-from agentnet_wm.formats.points import PointScale
 
 _LEVEL = 0.01
 _FEWEST = math.ceil(-math.log2(_LEVEL))  # with fewer clicks the sign test cannot reach that level
@@ -77,7 +77,7 @@ def for_a_dataset(stops: Iterable[str]) -> list[str]:
     """The advice names an option of a batch, and these rows are in none."""
     how = (
         "A dataset's rows never change, so follow that advice with a new dataset, and with the batch that they came "
-        "from or one that `agentnet-wm export` writes."
+        "from or one that `agentnet-wm export` writes. For someone else's dataset, pass --map points=SCALE."
     )
     return [f"{stop} {how}" if stop.startswith(MISPLACED) else stop for stop in stops]
 

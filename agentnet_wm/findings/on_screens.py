@@ -20,7 +20,7 @@ from agentnet_wm.findings.secrets import (
     is_somebodys,
     matches_in,
 )
-from agentnet_wm.screens.ocr import Line
+from agentnet_wm.screens.ocr import TextLine
 
 _ALIKE = str.maketrans("oli", "011")
 _DIGITS = str.maketrans("OoIl|", "00111")
@@ -66,7 +66,7 @@ class Sought:
                     self._by_gram[gram].append(match)
         self._known_in = lru_cache(1 << 16)(self._known)
 
-    def on(self, lines: Sequence[Line], nearby: Collection[Match] = ()) -> list[Spot]:
+    def on(self, lines: Sequence[TextLine], nearby: Collection[Match] = ()) -> list[Spot]:
         """Of the values that are `nearby`, which is in the same walk, a part is enough."""
         spots = list[Spot]()
         for line in lines:
@@ -163,7 +163,9 @@ def _by_patterns(text: str) -> list[_Span]:
     ]
 
 
-def _in_context(line: Line, lines: Sequence[Line], above: list[Spot], nearby: Collection[Match]) -> Iterator[_Span]:
+def _in_context(
+    line: TextLine, lines: Sequence[TextLine], above: list[Spot], nearby: Collection[Match]
+) -> Iterator[_Span]:
     """What only its neighbours give away: a number beside the word "phone", and the further lines of a key."""
     x, y, _, height = line.box
     for found in (found for found in _ANY_PHONE.finditer(line.text) if not _DATE.search(found[0])):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agentnet_wm.actions.parser import parse_action
 from agentnet_wm.actions.points import with_points
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.core.errors import Error, Problem
 from agentnet_wm.core.geometry import Point
 from agentnet_wm.formats.archives import ArchivePath, is_archive, refuse_split, streamed
@@ -18,7 +19,7 @@ from agentnet_wm.formats.fields import Flag, Id
 from agentnet_wm.formats.files import BadFile, Json, read_bytes, respelled, streamed_json_lines, validated
 from agentnet_wm.formats.layout import RESTORE, WalkFolder, is_junk
 from agentnet_wm.formats.options import BatchOptions, given_folder
-from agentnet_wm.formats.points import ORIGINAL, PointScale
+from agentnet_wm.formats.points import ORIGINAL
 from agentnet_wm.formats.sequences import Act, reading_of, short_digest, without_copies
 from agentnet_wm.formats.walks import Identity, InputFile, Observation, Origin, Reading, Remarks
 from agentnet_wm.screens.decoding import BadScreen, screen_size

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.core.errors import Error, Problem
 from agentnet_wm.core.labels import verdict_of
 from agentnet_wm.core.text import many
@@ -20,7 +21,6 @@ from agentnet_wm.formats.files import MAX_FILE_BYTES, BadFile, Json, check_stora
 from agentnet_wm.formats.harbor_steps import Stage, TrialSteps
 from agentnet_wm.formats.layout import RESTORE, WalkFolder, folders_under, is_junk, leaves, outside
 from agentnet_wm.formats.options import BatchOptions
-from agentnet_wm.formats.points import PointScale
 from agentnet_wm.formats.sequences import reading_of, short_digest, without_copies
 from agentnet_wm.formats.walks import SCREENS, Identity, InputFile, Origin, Reading, Remarks
 

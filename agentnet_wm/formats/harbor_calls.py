@@ -9,10 +9,10 @@ from typing import Any
 from agentnet_wm.actions.calls import Call, NotUnderstood, Size, is_nothing, is_number, is_only_said
 from agentnet_wm.actions.canonical import code_of
 from agentnet_wm.actions.parser import action_of
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.actions.tool_calls import CLICKS, DIRECTIONS, NOT_KNOWN, claudes_scale, is_modifier, of_a_tool_call
 from agentnet_wm.core.geometry import Point
 from agentnet_wm.formats.atif import ToolCall
-from agentnet_wm.formats.points import PointScale
 
 DESKTOP_AGENT = "computer-1"
 """Harbor's own. It records the model's raw arguments, so what it makes of them is worked out again here."""

@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.formats.atif import AtifStep, Result, ToolCall, image_in, text_in
 from agentnet_wm.formats.fields import MAX_ACTION_CHARACTERS
 from agentnet_wm.formats.files import Json, check_storable
 from agentnet_wm.formats.harbor_calls import Tools
 from agentnet_wm.formats.layout import RESTORE, WalkFolder
-from agentnet_wm.formats.points import PointScale, size_of
+from agentnet_wm.formats.points import size_of
 from agentnet_wm.formats.sequences import Act
 from agentnet_wm.formats.walks import InputFile, Observation, Origin
 

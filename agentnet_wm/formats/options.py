@@ -6,21 +6,21 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.core.errors import Error
-from agentnet_wm.core.labels import ENCODINGS, INPUT_FORMATS, Encoding
+from agentnet_wm.core.labels import ENCODINGS, INPUT_FORMATS, PUBLIC_FORMATS, Encoding
 from agentnet_wm.formats.archives import as_folder
-from agentnet_wm.formats.points import PointScale
 
 Place = str | os.PathLike[str]
 Shares = str | Iterable[str] | Mapping[str, float] | None
 """Names of findings, each perhaps with a share."""
 
 _ONLY_FOR = {
-    "resplit": "walks",
-    "keep_splits": "walks",
-    "task_files": "osworld",
-    "screenshots": "osworld",
-    "images": "agentnet",
+    "resplit": ("walks", *PUBLIC_FORMATS),
+    "keep_splits": ("walks",),
+    "task_files": ("osworld",),
+    "screenshots": ("osworld",),
+    "images": ("agentnet", "odyssey", "gui360"),
 }
 READING = ("format", "points", "keep_broken", *_ONLY_FOR)
 """The options that say how to read a batch."""
@@ -76,11 +76,13 @@ class BatchOptions:
             raise Error(f'screenshots must be "before" or "after", not {self.screenshots!r}.')
         if self.points is not None and PointScale.parse(self.points) and self.format == "agentnet":
             raise Error("AgentNet's points are always fractions of the screen, so it takes no --points.")
+        if self.points is not None and self.format in PUBLIC_FORMATS:
+            raise Error(f"The scale of {self.format}'s points is known, so it takes no --points.")
         if self.resplit and self.keep_splits:
             raise Error("--resplit and --keep-splits say the opposite. Pass one.")
-        for name, format in _ONLY_FOR.items():
-            if getattr(self, name) and format != self.format:
-                raise Error(f"--{name.replace('_', '-')} is an option of --format {format}.")
+        for name, formats in _ONLY_FOR.items():
+            if getattr(self, name) and self.format not in formats:
+                raise Error(f"--{name.replace('_', '-')} is an option of --format {' or '.join(formats)}.")
 
     def refuse_for_a_dataset(self, location: object, but: Iterable[str] = ()) -> None:
         """These say how to read a batch, and an option that would have no effect is an error."""

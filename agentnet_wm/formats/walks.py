@@ -16,6 +16,8 @@ Extra = Mapping[str, object]
 
 SCREENS = "screens"
 """The key of walk.json that is false if rows may have text and no screenshot. It stays in `extra`."""
+PLATFORM = "platform"
+"""The key of a walk's `extra` that says what it ran on, such as android. Readers give it as a column."""
 REDACTED = "redacted"
 """The key of a walk's `extra` that says how many values of each kind were taken out."""
 

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from agentnet_wm.core.errors import BatchError, Error, Problem, whole_number
 from agentnet_wm.core.labels import SIDES, Side
 from agentnet_wm.core.text import is_text, many
+from agentnet_wm.dataset.origins import DATASET
 from agentnet_wm.dataset.rows import (
     BLOCK_COLUMNS,
     Places,
@@ -92,6 +93,8 @@ class Examples:
         needs_after = self._diffs or self._next_texts
         self.tree_sides = SIDES if needs_after else SIDES[:1] if "tree" in self.template.fields else ()
         rows, self._places = self._plan(data, texts, progress)
+        if data.shares and data.origins:
+            self._places = _by_shares(self._places, data.origins.column(DATASET, rows), data.shares, self._seed)
         self.joined = {name: f"joined {name}" for name in sorted(self.template.fields & joins.keys())}
         """The user's own columns that the prompt shows, and what they are called among the `rows`."""
         for name, column in self.joined.items():
@@ -106,6 +109,11 @@ class Examples:
     @property
     def ids(self) -> pa.Array:
         return self.rows.batch["transition_id"].take(self._places)
+
+    @property
+    def places(self) -> Places:
+        """Among the `rows`."""
+        return self._places
 
     def blocks(self) -> list[range]:
         """For each block of the source, the numbers of the examples in it."""
@@ -224,6 +232,19 @@ class Examples:
             counts = rows.filter(has_screens(rows)).group_by("state").aggregate([("outcome", "count_distinct")])
             forks = counts["state"].filter(pc.greater(counts["outcome_count_distinct"], 1))
             yield "no sibling with another outcome", pc.is_in(rows["state"], forks)
+
+
+def _by_shares(places: Places, datasets: pa.ChunkedArray, shares: Mapping[str, float], seed: int) -> Places:
+    """As many as there were. A dataset's rows all come before any comes again."""
+    names, chance = np.array(datasets.take(places).to_pylist(), object), np.random.default_rng(seed)
+    present = {name: share for name, share in shares.items() if share and (names == name).any()}
+    ends = np.round(np.cumsum([0, *present.values()]) / (sum(present.values()) or 1) * len(places)).astype(int)
+    drawn = [
+        np.resize(chance.permutation(places[names == name]), n) for name, n in zip(present, np.diff(ends), strict=True)
+    ]
+    if not drawn:
+        raise Error("Every dataset that has a row for this task has the share 0.")
+    return np.sort(np.concatenate(drawn))
 
 
 def _text(value: object) -> str:

@@ -122,6 +122,7 @@ def _written(examples: Examples, progress: bool) -> Path:
         return folder / "prompts"
 
     name = blake3(repr((__version__, examples.task, examples.template, examples.coordinates)).encode())
+    name.update(examples.places.tobytes())
     deciding = [*BLOCK_COLUMNS, "transition_id", "judged_outcome", "target", *examples.joined.values()]
     for batch in pa.table(examples.rows.batch).to_batches(10_000):
         name.update(repr(batch.select(deciding).to_pydict()).encode())

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from agentnet_wm.core.errors import Error
+from agentnet_wm.core.labels import PUBLIC_FORMATS
 from agentnet_wm.findings.findings import UNREAD
 from agentnet_wm.findings.limits import TO_READ, Limits
 from agentnet_wm.formats.options import BatchOptions
+from agentnet_wm.formats.readers import episodes_in
 from agentnet_wm.formats.walks import Batch
 from agentnet_wm.publishing.commit import AppendResult, commit
 from agentnet_wm.publishing.destination import destination_at
 from agentnet_wm.publishing.gate import check_batch
+from agentnet_wm.publishing.in_rounds import append_in_rounds
 from agentnet_wm.screens.ocr import can_read
 from agentnet_wm.stores.locations import Location
 
@@ -51,9 +54,10 @@ def append(
             the extra `ocr`.
         keep_broken: Record a broken or abandoned walk as invalid, with its sound transitions, and go on.
         format: "walks", "osworld" for a folder of results, "agentnet" for a file of records, or "harbor" for jobs.
+            "androidcontrol", "aitw", "odyssey" and "gui360" are public datasets, which become rounds of 10,000 rows.
         task_files: For OSWorld, the folder of the benchmark's task files.
         screenshots: For OSWorld, whether a line's screenshot is from "before" or "after" its action.
-        images: For AgentNet, the folder of images. The default is to look beside the records.
+        images: For AgentNet, GUI-Odyssey and GUI-360, the folder of images. The default is to look beside the records.
         points: The scale of the actions' points, if they are not pixels of the screens: "0-1000", "0-1", or the size
             that the model saw, such as "1280x720". Add ",yx" if y comes first. They are stored as pixels.
         resplit: Accept walks whose own `split` disagrees with the rule, and follow the rule.
@@ -78,6 +82,8 @@ def append(
     """
     chosen = BatchOptions.of(options)
     to = destination_at(dest, chosen, outcomes, card, round, dry_run)
+    if chosen.format in PUBLIC_FORMATS:
+        return append_in_rounds(episodes_in(batch, chosen), to, chosen)
     with check_batch(batch, chosen, to) as checked:
         checked.raise_if_refused()
         if round and round > len(checked.seen[to].log.rounds) and not checked.new:

@@ -13,6 +13,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import JsonValue
 
+from agentnet_wm.core.citation import CREDITS
 from agentnet_wm.core.columns import COLUMNS, Column, card_features, columns_of
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import CONFIGS, HALF_TITLES, HALVES, OUTCOMES, SPLITS, Config, Outcome
@@ -221,7 +222,7 @@ def _templates() -> Environment:
         keep_trailing_newline=True,
     )
     templates.filters["text"] = for_markdown
-    templates.globals.update(many=many, escape=for_markdown)
+    templates.globals.update(many=many, escape=for_markdown, credits=CREDITS)
     return templates
 
 

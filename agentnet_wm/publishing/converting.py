@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 from blake3 import blake3
 
+from agentnet_wm.actions.canonical import canonical
+from agentnet_wm.actions.scales import STATED_SCALE
 from agentnet_wm.core.counts import WalkSummary, grouped
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import SIDES
@@ -25,7 +27,8 @@ from agentnet_wm.formats.broken import is_broken
 from agentnet_wm.formats.fields import WalkFields
 from agentnet_wm.formats.files import BadFile
 from agentnet_wm.formats.options import BatchOptions
-from agentnet_wm.formats.walks import REDACTED, Batch, InputFile, Observation, Reading, Walk
+from agentnet_wm.formats.points import ORIGINAL, size_of
+from agentnet_wm.formats.walks import REDACTED, Batch, InputFile, Observation, Reading, Transition, Walk
 from agentnet_wm.publishing.card import default_prose, overlaid
 from agentnet_wm.publishing.commit import commit
 from agentnet_wm.publishing.copy_target import CopyTarget
@@ -169,7 +172,14 @@ def _unpacked(source: ForeignSource, walks: Collection[Walk], folder: Path, prog
         own = [files[row.links.transition_id] for row in walk.transitions]
         before, after = ([_observation(each, side) for each in own] for side in SIDES)
         placed = zip(walk.transitions, _shared(before), after, strict=True)
-        yield replace(walk, transitions=tuple(replace(row, before=start, after=end) for row, start, end in placed))
+        yield replace(walk, transitions=tuple(_in_pixels(replace(row, before=a, after=b)) for row, a, b in placed))
+
+
+def _in_pixels(row: Transition) -> Transition:
+    if not ((stated := STATED_SCALE.match(given := row.fields.executed)) and (size := size_of(row.before.screen))):
+        return row
+    fields = row.fields.model_copy(update={"executed": canonical(given, size)})
+    return replace(row, fields=fields, extra={**row.extra, ORIGINAL: given[stated.end() :]})
 
 
 def _observation(files: dict[str, InputFile | None], side: str) -> Observation:

@@ -10,7 +10,7 @@ from agentnet_wm.findings.on_screens import Sought, Spot, plainly
 from agentnet_wm.findings.secrets import Match
 from agentnet_wm.screens.decoding import Pixels, ScreenDecoder
 from agentnet_wm.screens.image_files import ScreenEncoder
-from agentnet_wm.screens.ocr import Line, ScreenReader
+from agentnet_wm.screens.ocr import ScreenReader, TextLine
 
 _PAINT = 96  # a grey that shows in light and dark themes
 _MARGIN = 2
@@ -62,7 +62,7 @@ def _grown(box: Box, pixels: Pixels) -> Box:
     return larger.shared_with(Box(0, 0, pixels.shape[1], pixels.shape[0]))
 
 
-def _being_typed(lines: Sequence[Line], places: Collection[Spot]) -> Iterator[Spot]:
+def _being_typed(lines: Sequence[TextLine], places: Collection[Spot]) -> Iterator[Spot]:
     """The start of a value, however short, where another screen has the whole."""
     for match, box in places:
         for line in (line for line in lines if 2 * line.box.shared_with(box).height > line.box.height):

@@ -23,11 +23,13 @@ from agentnet_wm.findings.secrets import (
     Match,
     identity_of,
 )
+from agentnet_wm.trees.android import bounds_in
 from agentnet_wm.trees.element import Node
 
 _WORDS = {ADDRESS: "email", PHONE: "phone", CARD: "card", GIVEN: "text"}
 _SHORTEST = 6  # of a password that is replaced everywhere, and of the start of a value
 _PLACE = re.compile(r"""(cp:(?:screencoord|size))=["']([^"']*)""")
+_NO_TEXT = re.compile(r""" (xmlns|bounds=|class=|[\w-]+=.(true|false).$)""")
 _IN_A_BOX = "redacted-area"
 
 
@@ -99,12 +101,14 @@ class TextCleaner:
         return bool(bounds and any(2 * bounds.shared_with(box).area > bounds.area > 0 for box in self._boxes))
 
     def _in_element(self, element: str) -> str:
-        is_hidden = self._boxes and self.is_in_a_box(Node("", dict(_PLACE.findall(element))).bounds)
-        is_a_field = "st:editable" in element or "st:focused" in element
+        is_hidden = self._boxes and self.is_in_a_box(
+            Node("", dict(_PLACE.findall(element))).bounds or bounds_in(element)
+        )
+        is_a_field = "st:editable" in element or 'focused="true"' in element
 
         def cleaned(found: re.Match[str]) -> str:
             start, stop = (at - found.start() for at in found.span(found.lastindex or 0))
-            if found[0].startswith(" xmlns") or not (text := found[0][start:stop]).strip():
+            if _NO_TEXT.match(found[0]) or not (text := found[0][start:stop]).strip():
                 return found[0]
             text = _IN_A_BOX if is_hidden else self.text(text)
             for match in self.typed_slowly if is_a_field else ():

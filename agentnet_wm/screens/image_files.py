@@ -91,6 +91,13 @@ def thumbnail(file: bytes) -> bytes:
     return as_jpeg(image)
 
 
+def raw_as_png(data: bytes, size: tuple[int, int], channels: int) -> bytes:
+    """Quickly, for a file that is only passed on."""
+    image = Image.frombytes({1: "L", 3: "RGB", 4: "RGBA"}[channels], size, data)
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
 def as_jpeg(image: Image.Image) -> bytes:
     image.save(out := io.BytesIO(), "JPEG", quality=85)
     return out.getvalue()

@@ -123,12 +123,13 @@ class _Boxes:
         return np.asarray((across >= -margin) & (down >= -margin) & inside)
 
     def are_clocks(self) -> _Flags:
-        """In a top panel, or at the right end of a bottom one."""
+        """In a top panel, at the right end of a bottom one, or anywhere in a phone's status bar."""
         scale, panel = self._scale, self._screen_height / 16
         on_top = self._bottom <= np.minimum(32 * scale, panel)
         below = self._y >= self._screen_height - np.minimum(48 * scale, panel)
         below &= self._x >= 0.85 * self._screen_width
-        return np.asarray((on_top | below) & self._fit(160, np.where(below, 36, 21)))
+        on_a_phone = (self._screen_height > 1.5 * self._screen_width) & (self._bottom <= 0.06 * self._screen_height)
+        return np.asarray(on_a_phone | ((on_top | below) & self._fit(160, np.where(below, 36, 21))))
 
     def are_specks(self) -> _Flags:
         return np.asarray(self._width * self._height <= 4)

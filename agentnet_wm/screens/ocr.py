@@ -33,7 +33,7 @@ _HEIGHT, _STRIDE, _MOST_WIDTH = 48, 8, 6000  # of what the reader takes
 _INK, _RULE = 24, 0.92  # how far from the background, and how much of a column
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     text: str
     box: Box
     centres: tuple[int, ...]
@@ -59,19 +59,19 @@ class ScreenReader:
         self._cache, self._own = _Cache(cache_dir / _CACHE), threading.local()
         self._tiles = dict[bytes, NDArray[np.uint8]]()
 
-    def lines(self, file: bytes) -> list[Line]:
+    def lines(self, file: bytes) -> list[TextLine]:
         """Of an image file, from the top. It raises `BadScreen`."""
         decoder = vars(self._own).setdefault("decoder", ScreenDecoder())
         found = self._cache.get(blake3(file).digest(), lambda: self.lines_in(decoder.decode(file).pixels))
-        return [Line(text, Box(*box), tuple(centres)) for text, box, centres in found]
+        return [TextLine(text, Box(*box), tuple(centres)) for text, box, centres in found]
 
-    def lines_in(self, pixels: Pixels) -> list[Line]:
+    def lines_in(self, pixels: Pixels) -> list[TextLine]:
         found = []
         for box, crop in _cut_out(self._cores(pixels), pixels):
             key = blake3(b"%d " % box.width).update(crop.reshape(-1).data).digest()
             text, centres = self._cache.get(key, partial(_read, crop))
             if text.strip():
-                found.append(Line(text, box, tuple(box.x + each for each in centres)))
+                found.append(TextLine(text, box, tuple(box.x + each for each in centres)))
         return _joined(found)
 
     def _cores(self, pixels: Pixels) -> NDArray[np.uint8]:
@@ -146,16 +146,16 @@ def _read(crop: Pixels) -> tuple[str, list[int]]:
     return "".join(_alphabet()[number][:1] for number in best[places]), centres.tolist()
 
 
-def _joined(lines: list[Line]) -> list[Line]:
+def _joined(lines: list[TextLine]) -> list[TextLine]:
     """The finder may cut a line at a wide space."""
-    found = list[Line]()
+    found = list[TextLine]()
     for line in sorted(lines, key=lambda line: line.box.x):
         x, y, width, height = line.box
         for place, (text, box, centres) in enumerate(found):
             top, bottom, gap = min(y, box.y), max(y + height, box.y + box.height), x - box.x - box.width
             if bottom - top < 1.3 * max(height, box.height) < 2.6 * min(height, box.height) and abs(gap) < height:
                 whole = Box(box.x, top, max(x + width - box.x, box.width), bottom - top)
-                found[place] = Line(f"{text} {line.text}", whole, (*centres, x - gap // 2, *line.centres))
+                found[place] = TextLine(f"{text} {line.text}", whole, (*centres, x - gap // 2, *line.centres))
                 break
         else:
             found.append(line)

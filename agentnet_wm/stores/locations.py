@@ -66,7 +66,7 @@ def _was_on_the_hub(repo_id: str, cache_dir: Location | None) -> bool:
 
 def holds_dataset(folder: Path) -> bool:
     """Ours, or Parquet files where a dataset has them."""
-    patterns = ("*.parquet", "*/*.parquet", "*/*/*.parquet")
+    patterns = ("*.parquet", "*/*.parquet", "*/*/*.parquet", "data-*.arrow", "*/data-*.arrow")
     return has_log(folder) or any(path for pattern in patterns for path in folder.glob(pattern))
 
 

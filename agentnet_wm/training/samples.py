@@ -38,7 +38,7 @@ _ROWS_AT_ONCE = 256
 class _Samples(ABC):
     def __init__(self, selection: Selection, rows: pa.Table, options: ItemOptions, progress: bool, name: str) -> None:
         """`rows` are the selected ones, and any others that an item may show."""
-        source, self._joins = selection.source, selection.joins
+        source, self._joins, self._shares = selection.source, selection.joins, selection.shares
         self._subject, self._options = describe(selection, name), options
         refuse_taken_keys(self._joins)
         advice = "Join a table that has the earlier steps of the selected rows too."
@@ -116,7 +116,7 @@ class _Samples(ABC):
         """
         options = LoaderOptions(batch_size, drop_last, transform, collate_fn, columns, tensors, device, threads)
         order = Order(seed, shuffle, main_share)
-        drawn = weights_of(order, len(self), weights, balance, self._joins, self._value_of_each)
+        drawn = weights_of(order, len(self), weights, balance, self._joins, self._value_of_each, self._shares)
         return Loader(_Epochs(self, order, drawn, Ranks(rank, world_size)), Cursor(), options)
 
     @abstractmethod

@@ -16,6 +16,7 @@ from agentnet_wm.core.errors import Error
 from agentnet_wm.core.text import is_text, many
 from agentnet_wm.dataset.fields import Field, field_of_rows
 from agentnet_wm.dataset.joins import KEYS, Join
+from agentnet_wm.dataset.origins import DATASET
 from agentnet_wm.dataset.rows import Places
 from agentnet_wm.training.order import Order
 
@@ -48,12 +49,15 @@ def weights_of(
     balance: str | None,
     joins: Sequence[Join],
     read: Callable[[Field], pa.ChunkedArray],
+    of_datasets: Mapping[str, float] | None = None,
 ) -> Weights | None:
     """From a loader's arguments. `read` gives a field's value for each of the `count` samples."""
-    if (weights is None and balance is None) or not count:
+    if (weights is None and balance is None and not of_datasets) or not count:
         return None
     if order.main_share is not None:
-        raise Error("main_share does not go with weights or balance. Give the roles their shares in the weights.")
+        raise Error(
+            "main_share does not go with weights, balance or shares. Give the roles their shares in the weights."
+        )
 
     def column(argument: str, name: object) -> pa.ChunkedArray:
         if not (isinstance(name, str) and (field := field_of_rows(name, joins))) or pa.types.is_nested(field.type):
@@ -79,6 +83,15 @@ def weights_of(
         values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
         groups = np.asarray(pc.dictionary_encode(values, null_encoding="encode").indices)
         shares = np.divide(shares, np.bincount(groups, shares)[groups], out=shares, where=shares > 0)
+    if of_datasets:  # within each, the weights and the balance stand
+        names = pc.dictionary_encode(column("shares", DATASET).combine_chunks())
+        groups, wanted = (
+            np.asarray(names.indices),
+            np.array([of_datasets[name] for name in names.dictionary.to_pylist()]),
+        )
+        shares = np.divide(shares * wanted[groups], np.bincount(groups, shares)[groups], out=shares, where=shares > 0)
+        if not shares.any():
+            raise Error("Every dataset that has a selected row has the share 0, so there is nothing to draw.")
     return Weights(order, shares)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import count
 from xml.parsers import expat
 
-from agentnet_wm.trees import macos, windows
+from agentnet_wm.trees import android, macos, windows
 from agentnet_wm.trees.element import Node
 
 MAX_TREE_BYTES = 32_000_000
@@ -113,6 +113,8 @@ def parse_tree(text: str) -> Tree | None:
 
 
 def _as_at_spi(root: Node, complete: bool) -> Tree:
+    if root.role in ("hierarchy", "displays"):
+        return Tree(Node("desktop-frame", {}, children=android.applications(root)), complete, front_to_back=True)
     # The namespaces cannot tell the system: WindowsAgentArena declares AT-SPI's.
     # Nor can the root's name, which some captures take from AT-SPI. But only AT-SPI lists applications under it.
     has_windows = root.role == "desktop-frame" and all(child.role != "application" for child in root.children)

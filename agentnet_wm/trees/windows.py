@@ -141,3 +141,8 @@ def _describe_window(window: Node, window_class: str) -> None:
             name = node.name.translate(_DIRECTION_MARKS)
             first_line = name.partition("\n")[0].strip()
             node.attributes["name"] = first_line if _TIME.search(first_line) else name
+
+
+def role_of_control(kind: str) -> str:
+    """From its type in UI Automation."""
+    return _ROLES.get(kind.lower(), "panel")

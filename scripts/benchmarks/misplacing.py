@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from agentnet_wm.actions.parser import parse_action
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.geometry import Point
 from agentnet_wm.dataset.walk_rows import action_column, given_columns
 from agentnet_wm.findings.clicks import CLICK_FACTS, CLICKING
 from agentnet_wm.findings.misplaced import misplaced
 from agentnet_wm.formats.fields import WalkFields
-from agentnet_wm.formats.points import PointScale
 from agentnet_wm.formats.readers import read_batch
 from agentnet_wm.screens.changes import boxes_over, change_mask
 from agentnet_wm.screens.decoding import ScreenDecoder

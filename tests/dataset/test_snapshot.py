@@ -87,14 +87,14 @@ def test_two_halves_read_as_the_whole(tmp_path, dest):
         wm.append(batch, halves[0], outcomes="success")
         wm.append(batch, halves[1], outcomes="partial,failure")
     both, whole = wm.open_dataset(halves), wm.open_dataset(tmp_path / "whole")
-    assert (both.index, both.walks) == (whole.index, whole.walks)
+    assert (both.index.drop_columns("dataset"), both.walks) == (whole.index, whole.walks)
+    assert set(both.filter(judged_outcome="success").index["dataset"].to_pylist()) == {str(halves[0])}
     assert wm.load_dataset(halves, "round1").num_rows == {"train": 6, "val": 6, "test": 6}
     assert len(wm.open_dataset([*halves, tmp_path / "whole"])) == len(whole)
     assert wm.open_dataset(halves, ["round2", "round1"]).revision == ("round2", "round1")
 
 
-def test_sources_that_disagree_on_a_walk_are_refused(tmp_path):
+def test_different_walks_with_one_id_are_both_kept(tmp_path):
     wm.append(write_walk(tmp_path / "x", "a"), tmp_path / "one")
     wm.append(write_walk(tmp_path / "y", "a", steps=1), tmp_path / "other")
-    with pytest.raises(wm.Error, match="a different walk called 'a'"):
-        wm.open_dataset([tmp_path / "one", tmp_path / "other"])
+    assert wm.open_dataset([tmp_path / "one", tmp_path / "other"]).walks["trajectory_id"].to_pylist() == ["a", "a@2"]

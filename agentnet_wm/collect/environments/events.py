@@ -69,7 +69,7 @@ def events_of(action: Action) -> list[Event]:
 
 def _events(gesture: Gesture) -> Iterator[Event]:
     match gesture:
-        case Click(_, button, count):
+        case Click(_, button, count, False):
             yield "clicks", _BUTTONS[button], count
         case Button(_, button, down):
             yield "button", _BUTTONS[button], down
@@ -99,7 +99,7 @@ def _events(gesture: Gesture) -> Iterator[Event]:
             if (seconds or 0) > _LONGEST_WAIT:
                 raise CannotBeSent(f"the action waits for more than {_LONGEST_WAIT} s")
             yield "wait", _USUAL_WAIT if seconds is None else max(seconds, 0)
-        case Scroll() | Type() | Command():
+        case Click() | Scroll() | Type() | Command():
             raise CannotBeSent("the action is not plain mouse and keyboard input")
 
 

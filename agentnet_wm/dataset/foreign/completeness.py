@@ -25,7 +25,7 @@ def check_whole(files: ForeignFiles, rows: Mapping[str, int]) -> None:
 
 def _lacking_by_name(files: ForeignFiles, rows: Mapping[str, int]) -> Iterator[str]:
     """Among all the files, since a card may choose some of a series."""
-    names = (file.name for file in files.view.files if file.name.lower().endswith(".parquet"))
+    names = (file.name for file in files.view.files if file.name.lower().endswith((".parquet", ".arrow")))
     for series in grouped(filter(None, map(_NUMBERED.fullmatch, names)), lambda m: (m["series"], m["total"])).values():
         total = int(series[0]["total"])
         if len(series) == len({shard["number"] for shard in series}) == total:  # in however many folders

@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from agentnet_wm.actions.canonical import canonical
+from agentnet_wm.actions.parser import parse_action
+from agentnet_wm.actions.scales import STATED_SCALE
 from agentnet_wm.core.columns import FROM_SCREENS, FROM_TREES, arrow_schema
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
@@ -26,6 +29,8 @@ from agentnet_wm.stores.cache import is_intact, read_cached
 from agentnet_wm.trees.diffs import tree_in
 from agentnet_wm.trees.nodes import changed_nodes
 from agentnet_wm.trees.targets import target_column
+
+_OF_SCREENS = (*FROM_SCREENS, "action")  # whose points may be on another scale
 
 _Facts = dict[str, Any]
 _Stage = Literal["trees-alone", "trees-to-scale", "screens"]
@@ -71,7 +76,7 @@ class ForeignStorage(Examiner):
             facts = pa.concat_tables(self._held(block, stage).take(places) for block, places in blocks.items())
             for fault in facts["fault"].drop_null()[:1].to_pylist():
                 raise Error(fault)
-            for name in FROM_SCREENS if stage == "screens" else FROM_TREES:
+            for name in _OF_SCREENS if stage == "screens" else FROM_TREES:
                 rows = rows.set_column(rows.column_names.index(name), name, facts[name].combine_chunks())
         return rows
 
@@ -110,7 +115,7 @@ class ForeignStorage(Examiner):
 
     def _write(self, block: Block, stage: _Stage, folder: Path) -> Path:
         screens = stage == "screens"
-        fields = [arrow_schema("index").field(name) for name in (FROM_SCREENS if screens else FROM_TREES)]
+        fields = [arrow_schema("index").field(name) for name in (_OF_SCREENS if screens else FROM_TREES)]
         schema = pa.schema([*fields, ("fault", pa.string())])
         facts = list(self._of_screens(block) if screens else self._of_trees(block, stage == "trees-to-scale"))
         for name, row in zip(self._rows(block)["transition_id"].to_pylist(), facts, strict=True):
@@ -130,13 +135,18 @@ class ForeignStorage(Examiner):
             except (BadFile, BadScreen) as fault:
                 raise BadFile(f"`{side}` {fault}") from None
 
-        for values in zip(*self.reader.values(block, SIDES).values(), strict=True):
+        actions = self._rows(block)["action"].to_pylist()
+        for action, *values in zip(actions, *self.reader.values(block, SIDES).values(), strict=True):
             try:
                 before, after = map(decoded, values, SIDES)
             except BadFile as fault:
                 yield {"fault": str(fault)}
                 continue
-            facts: _Facts = {}
+            facts: _Facts = {"action": action}
+            if before and STATED_SCALE.match(action["executed"]):
+                code = canonical(action["executed"], (before.pixels.shape[1], before.pixels.shape[0]))
+                x, y = parse_action(code).point or (None, None)
+                facts["action"] = action | {"executed": code, "x": x, "y": y}
             for side, screen in zip(SIDES, (before, after), strict=True):
                 if screen:
                     height, width, _ = screen.pixels.shape
@@ -155,7 +165,7 @@ class ForeignStorage(Examiner):
             trees = RowTrees(*(value.decode() if isinstance(value, bytes) else None for value in own.values()))
             if not (target := row.columns["action_target"]) and (tree := parsed(trees.before_a11y_xml)):
                 screen = self.reader.values(block, ["before"])["before"][place] if to_scale else None
-                target = target_column(tree, row.action.point, _size(screen))
+                target = target_column(tree, parse_action(row.executed, size := _size(screen)).point, size)
             yield {"action_target": target, "changed_nodes": changed_nodes(*map(parsed, trees.pair))}
 
 

@@ -27,6 +27,8 @@ SPLIT_NAMES: dict[str, Split] = {
     "val": "val", "valid": "val", "validation": "val", "dev": "val",
 }  # fmt: skip
 
+_SAVED = re.compile(r"(.*/)?data-\d+-of-\d+\.arrow")  # by `save_to_disk`
+_EPISODES = re.compile(r"(^|/)(desktop|mobile|browser|web)/use/")
 _NAMED_BY_ROWS = re.compile(rf"\.({'|'.join(SCREEN_SUFFIXES)}|xml|txt|tsv|json|tar|gz|tgz|zip)\Z", re.IGNORECASE)
 
 
@@ -72,6 +74,9 @@ class ForeignFiles:
         """Those that hold the rows, each with what the card or its name says of its split. It may be no file."""
         shown = (file for file in self.view.files if not any(map(is_junk, file.name.split("/"))))
         parquet = sorted((file for file in shown if file.name.lower().endswith(".parquet")), key=_in_order)
+        saved = sorted((file for file in self.view.files if _SAVED.fullmatch(file.name)), key=_in_order)
+        # CUA-Lite keeps single screens beside its episodes.
+        parquet = [file for file in parquet if _EPISODES.search(file.name)] or parquet or saved
         # Parts under a card of ours are uncommitted, or have lost their log and with it their notices.
         if not parquet or CARD_SIGN in self._card():
             return {}

@@ -15,8 +15,9 @@ from pydantic import BaseModel
 
 from agentnet_wm.core.columns import arrow_schema
 from agentnet_wm.core.counts import WalkSummary, grouped
+from agentnet_wm.core.errors import Error
 from agentnet_wm.core.version import __version__
-from agentnet_wm.dataset.foreign.blocks import LOCATORS, Locator, starts_a_block, steps_of
+from agentnet_wm.dataset.foreign.blocks import LOCATORS, Locator, RowAt, row_at, starts_a_block, steps_of
 from agentnet_wm.dataset.foreign.mapping import BULKY
 from agentnet_wm.dataset.foreign.revision import ForeignDataset
 from agentnet_wm.dataset.foreign.shards import Shard
@@ -27,7 +28,7 @@ from agentnet_wm.dataset.storage import FileFacts
 from agentnet_wm.dataset.walk_rows import Columns, action_column, given_columns, ledger_columns, summarise, walk_columns
 from agentnet_wm.stores.cache import read_cached
 
-_LAYOUT = 2  # of blocks, and of what is worked out from their files. Raising it starts a new cache.
+_LAYOUT = 3  # of blocks, and of what is worked out from their files. Raising it starts a new cache.
 
 
 class OfOneDataset(BaseModel):
@@ -61,10 +62,8 @@ class _Walk:
     round: int
     rows: pa.Table
     steps: list[list[Locator]]
-
-    @property
-    def start(self) -> Locator:
-        return self.steps[0][0]
+    start: RowAt
+    names: tuple[str, ...]
 
 
 def index_of(datasets: Sequence[ForeignDataset], cache_dir: Path) -> ForeignIndex:
@@ -93,7 +92,7 @@ class _Builder:
         for dataset in self._datasets:
             own = [_in_arrow(found, numbers) for found in dataset.walks()]
             names, last = (
-                Counter(name for walk in own for name in set(walk.start.names)),
+                Counter(name for walk in own for name in set(walk.names)),
                 max(walk.round for walk in own),
             )
             self._facts.datasets.append(OfOneDataset(digest=self._digest(own), last_round=last, names=names))
@@ -103,9 +102,12 @@ class _Builder:
                 places = " and ".join(self._shards[walk.start.shard].where for walk in same[:2])
                 raise DifferentWalks(f"{places} each have a walk called {name!r}, so they cannot be read as one.")
         # An earlier revision is then a prefix of a later one, and the files are read from start to end.
-        walks.sort(key=lambda walk: (walk.round, walk.start[:3]))
+        walks.sort(key=lambda walk: (walk.round, walk.start))
         self._facts.walks = [walk.summary for walk in walks]
-        files = [self._file(list(same)) for _, same in groupby(walks, lambda walk: (walk.round, walk.start.shard))]
+        if not (acting := [walk for walk in walks if walk.steps]):
+            where = self._shards[0].files.location
+            raise Error(f"{where} has no two rows of one walk whose steps follow each other, so it has no transition.")
+        files = [self._file(list(same)) for _, same in groupby(acting, lambda walk: (walk.round, walk.start.shard))]
         locators = (locator for walk in walks for step in walk.steps for locator in step)
         return ForeignIndex(
             one_batch(pa.concat_tables(files)),
@@ -115,7 +117,10 @@ class _Builder:
         )
 
     def _shards_of(self, walks: Sequence[_Walk]) -> list[Shard]:
-        return [self._shards[n] for n in sorted({row.shard for walk in walks for step in walk.steps for row in step})]
+        return [
+            self._shards[n]
+            for n in sorted({at.shard for walk in walks for step in walk.steps for row in step for at in row[:2]})
+        ]
 
     def _digest(self, walks: Sequence[_Walk]) -> str:
         """Hashing the screens would take fetching them, so their files' sizes stand in."""
@@ -130,7 +135,7 @@ class _Builder:
                 blocks.append([])
             blocks[-1] += step
         shards = self._shards_of(walks)
-        sources = [(shard.file.version, [shard.columns.theirs.get(ours) for ours in BULKY]) for shard in shards]
+        sources = [(s.file.version, s.columns.borrowed, list(map(s.columns.theirs.get, BULKY))) for s in shards]
         content = [_LAYOUT, sources, shards[0].files.others_digest, [walk.summary.content_digest for walk in walks]]
         if any(shard.columns.gives_paths for shard in shards):  # whose a file is depends on the other walks
             content.append([each.names for each in self._facts.datasets])
@@ -159,5 +164,13 @@ def _in_arrow(found: FoundWalk, numbers: dict[Shard, int]) -> _Walk:
     for row, transition in zip(rows, walk.transitions, strict=True):
         row |= shared | {"action": action_column(transition)}
     ledger_row = ledger_columns(walk, summary) | {"collection_round": found.round, "stored": True}
-    table = pa.Table.from_pylist(rows, arrow_schema("index"))
-    return _Walk(summary, ledger_row, found.round, table, list(steps_of(found, numbers)))
+    table, steps = pa.Table.from_pylist(rows, arrow_schema("index")), list(steps_of(found, numbers))
+    return _Walk(
+        summary,
+        ledger_row,
+        found.round,
+        table,
+        steps,
+        steps[0][0].own if steps else row_at(found.start, numbers),
+        found.names,
+    )

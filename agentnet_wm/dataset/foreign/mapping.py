@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from agentnet_wm.actions.scales import PointScale
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import SIDES
@@ -29,17 +30,21 @@ _KNOWN = {name: (name,) for name in (*OF_A_ROW, *OF_A_WALK, *BULKY, "action_targ
     "action": ("action.executed", "action_executed", "action_pyautogui", "action_code", "action"),
     "trajectory_id": ("trajectory_id", "walk_id", "episode_id"),
     "split_key": ("split_key", "recording_id"),
-    "step": ("step", "step_index", "step_idx"),
+    "step": ("step", "step_index", "step_idx", "step_id"),
     "application": ("application", "app"),
     "archive": ("archive", "shard"),
 }
+_SETTINGS = ("points",)  # which the mapping takes too, though they name no column
+NEIGHBOURS = {"after": "next", "before": "previous"}
+"""In a mapping, they stand for the screen of the step after, or before."""
 _SCREEN_WORDS = {"screen", "screenshot", "shot", "image", "img", "frame", *SCREEN_SUFFIXES}
 _TREE_WORDS = {"a11y", "accessibility", "atspi", "axtree", "tree", "xml"}
 _TEXT_WORDS = {"text", "txt", "tsv", "linearized", "linearised"}
-_FILE_WORDS = {"path", "file", "filename", "bytes"}
+_FILE_WORDS = {"path", "file", "filename", "bytes", "b64", "base64"}
 
 _SCREEN_FILE = re.compile(rf".*\.({'|'.join(SCREEN_SUFFIXES)})(::.*)?\Z", re.IGNORECASE)
-_TREE = re.compile(r"\s*(<\?xml|<desktop|tag\tname\t)|.*\.(xml|a11y\.txt)\Z")
+SCREEN_AS_TEXT = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=iVBORw0K|/9j/|UklGR|Qk.{6}AA)(?=.{40}))")
+_TREE = re.compile(r"\s*(<\?xml|<desktop|<hierarchy|tag\tname\t)|.*\.(xml|a11y\.txt)\Z")
 
 
 def checked(given: GivenMapping | None) -> dict[str, str | None]:
@@ -48,11 +53,28 @@ def checked(given: GivenMapping | None) -> dict[str, str | None]:
     ):
         raise Error(f'Expected a mapping from our column names to theirs, such as {{"before": "shot_0"}}: {given!r}.')
     mapping = {"action" if ours == "action.executed" else ours: theirs for ours, theirs in (given or {}).items()}
-    for ours in (ours for ours in mapping if ours not in _KNOWN):
+    for ours in (ours for ours in mapping if ours not in (*_KNOWN, *_SETTINGS)):
         raise Error(
             f"The mapping goes from our names to theirs, and {ours!r} is not ours: {', '.join(sorted(_KNOWN))}."
         )
+    if points := mapping.get("points"):
+        PointScale.parse(points)
     return mapping
+
+
+def named_columns(mapping: GivenMapping) -> dict[str, str]:
+    return {
+        ours: name
+        for ours, name in mapping.items()
+        if name not in (None, NEIGHBOURS.get(ours)) and name and ours not in _SETTINGS
+    }
+
+
+def holds_screens(name: str, kind: pa.DataType) -> bool:
+    """As far as its name and its type tell."""
+    words = {word.removesuffix("s") for word in _words(name)}
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return bool(words & _SCREEN_WORDS) and (holds_bytes(kind) or (is_text and words <= _SCREEN_WORDS | _FILE_WORDS))
 
 
 def flattened(table: pa.Table, whole: Collection[str | None]) -> pa.Table:
@@ -91,12 +113,21 @@ class ColumnMap:
     """For one file, since the shards of a dataset may differ."""
 
     def __init__(self, schema: pa.Schema, given: GivenMapping, where: str) -> None:
-        self.whole = _kept_whole(schema, given.values(), where)
+        action = next((field.type for field in schema if field.name == "action"), pa.null())
+        is_one_value = pa.types.is_struct(action) and "executed" not in action.names and "action" not in given
+        self.whole = _kept_whole(schema, [*given.values(), *["action"] * is_one_value], where)
         flat = flattened(schema.empty_table(), self.whole).schema
         self.types: dict[str, pa.DataType] = dict(zip(flat.names, flat.types, strict=True))
         self._given, self._where = given, where
-        self.theirs = {ours: name for ours, name in given.items() if name and name in self.types}
+        self.theirs = {
+            ours: name for ours, name in given.items() if name in self.types and name and ours not in _SETTINGS
+        }
         """By our name."""
+        self.points = given.get("points")
+        self.borrowed = next(
+            (s for s, word in NEIGHBOURS.items() if given.get(s) == word and s not in self.theirs), None
+        )
+        """The side that is a neighbouring row's screen and tree."""
         spelled = {plain_key(name): name for name in reversed(self.types) if name not in self.theirs.values()}
         for ours in (ours for ours in _KNOWN if ours not in given):
             if found := next((spelled[name] for name in _KNOWN[ours] if name in spelled), None):
@@ -112,6 +143,11 @@ class ColumnMap:
 
     def settle(self) -> None:
         """Find the screens and trees, and refuse a file that lacks what a row needs."""
+        if side := self.borrowed:
+            own = SIDES[side == "before"]
+            if own not in self.theirs:
+                raise self._refusal(f"{side} is another row's screen, and no column is named as {own}", [own])
+            self.theirs |= {ours.replace(own, side): name for ours, name in self.theirs.items() if ours.startswith(own)}
         self._find_trees()
         self._find_screens()
         if not self.theirs.keys() & {"trajectory_id", "task_id", "split_key"}:
@@ -139,7 +175,7 @@ class ColumnMap:
         textual = (name for name in self.unknown if not pa.types.is_temporal(table[name].type))
         firsts = {name: table[name].drop_null()[:1].to_pylist() for name in textual}
         texts = {name: value for name, values in firsts.items() for value in values if isinstance(value, str)}
-        if not self._says(SIDES) and (found := [name for name in texts if _SCREEN_FILE.match(texts[name])]):
+        if not self._says(SIDES) and (found := [name for name in texts if _is_a_screen(texts[name])]):
             raise self._which_screens(found)
         if not self._says(RowTrees._fields) and (found := [name for name in texts if _TREE.match(texts[name])]):
             raise self._which_trees(found)
@@ -174,7 +210,7 @@ class ColumnMap:
 
     def _find_screens(self) -> None:
         others = self._others()
-        images = [name for name in others if self._is_bulky(name)]
+        images = [name for name in others if self._is_bulky(name) or {"b64", "base64"} & set(_words(name))]
         paths = [name for name in others if set(_words(name)) - _SCREEN_WORDS - _FILE_WORDS in ({"before"}, {"after"})]
         if not self._says(SIDES):
             if len(pairs := _pairs(images) or _pairs(paths)) == 1:
@@ -187,7 +223,8 @@ class ColumnMap:
             raise self._which_screens([*(self.theirs[side] for side in SIDES if side in self.theirs), *images, *paths])
 
     def _which_screens(self, found: list[str]) -> Error:
-        return self._refusal(f"it cannot be told which of {', '.join(found)} is the screen before or after", SIDES)
+        refusal = self._refusal(f"it cannot be told which of {', '.join(found)} is the screen before or after", SIDES)
+        return Error(f'{refusal} With one screen a row, give "next" for after, or "previous" for before.')
 
     def _which_trees(self, found: list[str]) -> Error:
         wanted = [f"{side}_a11y_xml" for side in SIDES]
@@ -199,6 +236,10 @@ class ColumnMap:
         in_python = ", ".join(f'"{ours}": "COLUMN"' for ours in wanted)
         flags = " ".join(f"--map {ours}=COLUMN" for ours in wanted)
         return Error(f"{self._where}: {cause}. Its columns: {listed}.\nPass mapping={{{in_python}}}, or {flags}.")
+
+
+def _is_a_screen(text: str) -> bool:
+    return bool(SCREEN_AS_TEXT.match(text) or _SCREEN_FILE.match(text))
 
 
 def _words(name: str) -> list[str]:

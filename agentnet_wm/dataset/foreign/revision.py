@@ -10,7 +10,7 @@ from agentnet_wm.core.text import many
 from agentnet_wm.core.work import Threads
 from agentnet_wm.dataset.foreign.completeness import check_whole
 from agentnet_wm.dataset.foreign.files import ForeignFiles
-from agentnet_wm.dataset.foreign.mapping import GivenMapping
+from agentnet_wm.dataset.foreign.mapping import GivenMapping, named_columns
 from agentnet_wm.dataset.foreign.shards import Shard
 from agentnet_wm.dataset.foreign.walks import FoundWalk, Texts
 from agentnet_wm.formats.walks import Walk
@@ -29,7 +29,7 @@ class ForeignDataset:
         self.shards = _of_transitions(files, every)
         self._have_rounds = ["collection_round" in shard.columns.theirs for shard in self.shards]
         found = {name for shard in self.shards for name in shard.columns.types}
-        for ours, theirs in ((ours, theirs) for ours, theirs in mapping.items() if theirs and theirs not in found):
+        for ours, theirs in (pair for pair in named_columns(mapping).items() if pair[1] not in found):
             raise Error(
                 f"{files.location} has no column {theirs!r} to map {ours} to. It has: {', '.join(sorted(found))}."
             )
@@ -48,7 +48,7 @@ class ForeignDataset:
             if self._last_round is None or found.round <= self._last_round:
                 yield found
         if not rounds:
-            raise Error(f"The Parquet files of {self.files.location} hold no row.")
+            raise Error(f"The files of {self.files.location} hold no row.")
         if self._last_round is not None and not min(rounds) <= self._last_round <= max(rounds):
             names = ", ".join(f"round{number}" for number in sorted(rounds))
             raise RevisionError(f"{self.files.location} has no revision {self._revision!r}. It has: {names}.")

@@ -10,14 +10,19 @@ from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 
+from agentnet_wm.actions.scales import with_stated_scale
 from agentnet_wm.core.errors import Error, Problem
 from agentnet_wm.dataset.foreign.mapping import OF_A_ROW, ColumnMap
 from agentnet_wm.formats.fields import Bounds, GivenTarget, RowFields
 from agentnet_wm.formats.files import Json, plain_key, validated
+from agentnet_wm.formats.sequences import marker_in
 from agentnet_wm.formats.walk_folders import unknown_fields
 from agentnet_wm.formats.walks import Origin
 
 _Model = TypeVar("_Model", bound=BaseModel)
+
+ONLY_A_SCREEN = "final_state"
+"""In place of the action of a row that has a first or a last screen."""
 
 _VERDICTS = {"fail": "failure", "failed": "failure", "partial_success": "partial", "succeeded": "success"}
 _PARENT = re.compile(r"(.*/)step_(\d{1,9})")
@@ -59,7 +64,13 @@ def row_fields(row: Mapping[str, Any], columns: ColumnMap, where: str) -> tuple[
         extra["parent_transition_id"] = _storable(row[theirs["parent_transition_id"]])
     if "action_target" in theirs:
         given["action_target"], extra["action_target"] = _target(_storable(row[theirs["action_target"]]))
-    action = _storable(action) if isinstance(action := row[theirs["action"]], dict) else action
+    action = row[theirs["action"]]
+    if isinstance(action, dict | list):
+        action = json.dumps(_without_nulls(_storable(action)), ensure_ascii=False)
+    if columns.borrowed and (action is None or marker_in(action)):
+        action = ONLY_A_SCREEN
+    elif columns.points and isinstance(action, str):
+        action = with_stated_scale(action, columns.points)
     fields = valid(RowFields, given | {"action.executed": action}, where)
     return fields, unknown_fields({name: value for name, value in extra.items() if value is not None})
 
@@ -76,6 +87,13 @@ def means_something_else(ours: str) -> str:
     if ours in ("step", "action"):
         return f'If another column has it, pass mapping={{"{ours}": "COLUMN"}}, or --map {ours}=COLUMN.'
     return f'To keep that column in `extra` instead, pass mapping={{"{ours}": None}}, or --map {ours}=.'
+
+
+def _without_nulls(action: Any) -> Any:
+    """A struct has the fields of every kind of action."""
+    if isinstance(action, list):
+        return list(map(_without_nulls, action))
+    return {k: _without_nulls(v) for k, v in action.items() if v is not None} if isinstance(action, dict) else action
 
 
 def _id_in(data: bytes) -> str:

@@ -17,10 +17,11 @@ from agentnet_wm.core.splits import as_whole_number, normal_key, split_of
 from agentnet_wm.dataset.foreign.files import SPLIT_NAMES, round_named
 from agentnet_wm.dataset.foreign.mapping import OF_A_WALK
 from agentnet_wm.dataset.foreign.shards import Shard
-from agentnet_wm.dataset.foreign.values import means_something_else, plain, row_fields, valid
+from agentnet_wm.dataset.foreign.values import ONLY_A_SCREEN, means_something_else, plain, row_fields, valid
 from agentnet_wm.formats.broken import invalid
 from agentnet_wm.formats.fields import RowFields, WalkFields
 from agentnet_wm.formats.files import Json
+from agentnet_wm.formats.sequences import UNPAIRED
 from agentnet_wm.formats.walks import Observation, Origin, Walk, linked
 
 _TELL_ATTEMPTS_APART = ("attempt", "pool", "hinted")
@@ -36,7 +37,7 @@ class RowPlace(NamedTuple):
     row: int
 
     def __str__(self) -> str:
-        return f"{self.shard.where} row {self.row}"
+        return self.shard.describe(self.row)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class FoundWalk:
     """What a folder or an archive of its files might be called."""
     archives: list[object]
     """Of each transition, where a column names one."""
+    neighbours: list[RowPlace]
+    """Of each transition, the row that has its other screen. It may be its own."""
+    start: RowPlace
 
 
 class _Read(NamedTuple):
@@ -204,12 +208,14 @@ def _walk(goes_by: str, name: str, rows: list[_Read], first_tagged: Callable[[],
         raise Error(
             f"{rows[0].place} has no collection_round, as others do. {means_something_else('collection_round')}"
         )
+    pairs, unpaired = _paired(name, ordered)
+    ordered = [row for row, _ in pairs]
     placed = [(row.fields, _NOT_OPENED, _NOT_OPENED, row.extra) for row in ordered]
     walk = Walk(
         name,
         str(fields.split_key),
         fields,
-        {} if task is None else {"task_id": task},
+        ({} if task is None else {"task_id": task}) | ({UNPAIRED: unpaired} if unpaired else {}),
         linked(name, placed, fields.rollbacks or ()),
         Origin(str(rows[0].place)),
         kept_split=split or split_of(str(fields.split_key)),
@@ -221,7 +227,28 @@ def _walk(goes_by: str, name: str, rows: list[_Read], first_tagged: Callable[[],
         [row.place for row in ordered],
         tuple(str(each) for each in (name, task, fields.split_key) if each is not None),
         [row.archive for row in ordered],
+        [other.place for _, other in pairs],
+        rows[0].place,
     )
+
+
+def _paired(name: str, rows: list[_Read]) -> tuple[list[tuple[_Read, _Read]], list[Json]]:
+    """Each row with the one that has its other screen; and the actions at a gap or an end, which have none."""
+    if not (side := rows[0].place.shard.columns.borrowed):
+        return [(row, row) for row in rows], []
+    for row in (row for row in rows if row.fields.transition_role == "branch" or row.fields.parent_step is not None):
+        if row.fields.parent_step != row.fields.step - 1 or row.fields.transition_role == "branch":
+            raise Error(
+                f"{row.place}: {name} branches here, so a neighbouring row does not have this one's other screen."
+            )
+    by_step, acting = (
+        {row.fields.step: row for row in rows},
+        [row for row in rows if row.fields.executed != ONLY_A_SCREEN],
+    )
+    others = [by_step.get(row.fields.step + (1 if side == "after" else -1)) for row in acting]
+    pairs = list(zip(acting, others, strict=True))
+    unpaired = [row.fields.model_dump(include={"step", "executed", "action_nl"}) for row, other in pairs if not other]
+    return [(row, other) for row, other in pairs if other], unpaired
 
 
 def _agreed(name: str, rows: list[_Read]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from .threads import Changed
 _FOLDERS = ("/home/user", "/tmp", "/var/tmp", "/dev/shm")
 
 
-class Files:
+class SavedFiles:
     def __init__(self) -> None:
         self._listed = _listed()
         self._stamps = {path: _stamp(said) for path, said in self._listed.items()}
@@ -47,7 +47,7 @@ class Files:
 
 
 class Nameless:
-    """Files that are open but in no folder, such as shared memory. They are held, so that closing does not end them."""
+    """SavedFiles that are open but in no folder, such as shared memory. They are held, so that closing does not end them."""
 
     def __init__(self) -> None:
         self._held = dict[tuple[int, int], int]()

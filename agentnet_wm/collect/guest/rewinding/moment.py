@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .descriptors import Descriptors
-from .files import Files, Nameless
+from .files import Nameless, SavedFiles
 from .memory import Memory, Shared
 from .threads import AtWork, Changed, Thread
 
@@ -34,7 +34,7 @@ class Moment:
             earlier, self._memories, shared = self._memories, {}, Shared()
             for process in earlier.keys() & processes.keys():
                 earlier[process].release(processes[process][process])
-            self._files = Files()
+            self._files = SavedFiles()
             self._settings = {process: _settings_of(process) for process in processes}
             self._descriptors = {process: Descriptors(process, self._nameless) for process in processes}
             for process, threads in processes.items():

@@ -1,0 +1,1 @@
+"""Readers of public datasets, in the files that their makers ship."""
