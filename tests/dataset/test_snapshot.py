@@ -87,7 +87,7 @@ def test_two_halves_read_as_the_whole(tmp_path, dest):
         wm.append(batch, halves[0], outcomes="success")
         wm.append(batch, halves[1], outcomes="partial,failure")
     both, whole = wm.open_dataset(halves), wm.open_dataset(tmp_path / "whole")
-    assert (both.index.drop_columns("dataset"), both.walks) == (whole.index, whole.walks)
+    assert (both.index.drop_columns(["dataset", "platform"]), both.walks) == (whole.index, whole.walks)
     assert set(both.filter(judged_outcome="success").index["dataset"].to_pylist()) == {str(halves[0])}
     assert wm.load_dataset(halves, "round1").num_rows == {"train": 6, "val": 6, "test": 6}
     assert len(wm.open_dataset([*halves, tmp_path / "whole"])) == len(whole)

@@ -1,6 +1,7 @@
 """A batch that is sound and still looks wrong, before and after it is published."""
 
 import json
+from dataclasses import replace
 import shutil
 
 import numpy as np
@@ -77,7 +78,9 @@ def test_a_dry_run_and_both_kinds_of_audit_find_the_same(batch, dataset, tmp_pat
         },
         "personal-data": {"leaky (e-mail address, in instruction)", "leaky/step_002 (card number, in tree after)"},
     }
-    assert wm.audit(batch).findings == wm.audit(dataset).findings == list(planned.findings)
+    assert wm.audit(batch).findings == list(planned.findings)
+    without_files = [replace(f, values=tuple(replace(v, files=()) for v in f.values)) for f in planned.findings]
+    assert wm.audit(dataset).findings == without_files
     assert "in 2 of 12 main transitions" in str(planned.findings[1])
 
 
@@ -88,7 +91,7 @@ def test_no_output_holds_the_secret(batch, dataset, tmp_path):
         str(report),
         report.to_html(),
     ]
-    assert all("Pixels are not scanned" in output for output in outputs)
+    assert all("screens was not read" in output for output in outputs)
     outputs += [command("append", batch, tmp_path / "dataset", status=1).output]
     outputs += json.dumps(report.to_dict()), command("audit", batch, "--fail-on", "all", status=1).output
     assert [each for each in (KEY, TOKEN, PASSWORD, ADDRESS, "4111") if each in "".join(outputs)] == []

@@ -252,13 +252,12 @@ def test_a_file_that_is_replaced_is_never_read_through_what_was_cached_of_it(rel
     assert np.array_equal(new["before"], old["after"])
 
 
-def test_two_halves_read_as_one_and_not_with_one_of_ours(release, tmp_path):
+def test_two_halves_read_as_one_and_any_others_keep_all_their_rows(release, tmp_path):
     halves = [write_mock(rows, tmp_path / str(number)) for number, rows in enumerate(release.rounds[:2])]
     assert len(check_screens(wm.open_dataset(halves).pairs(), release.batches)) == 30
-    with pytest.raises(wm.Error, match="each have a walk called 't1-v1'"):
-        wm.open_dataset([halves[0], release.folder])
-    with pytest.raises(wm.Error, match="Convert the second with `agentnet-wm copy`"):
-        wm.open_dataset([halves[0], release.ours])
+    for other in (release.folder, release.ours):
+        mixed = wm.open_dataset([halves[0], other])
+        assert len(set(mixed.index["transition_id"].to_pylist())) == len(wm.open_dataset(halves[0])) + len(wm.open_dataset(other))
 
 
 def test_a_second_attempt_under_a_later_tag_is_in_that_round(tmp_path, repo):

@@ -47,7 +47,7 @@ class SavedFiles:
 
 
 class Nameless:
-    """SavedFiles that are open but in no folder, such as shared memory. They are held, so that closing does not end them."""
+    """Files that are open but in no folder, such as shared memory. They are held, so that closing does not end them."""
 
     def __init__(self) -> None:
         self._held = dict[tuple[int, int], int]()
