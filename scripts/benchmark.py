@@ -52,9 +52,9 @@ def show(rows: Iterable[tuple[str, ...]]) -> None:
     click.echo(tabulate(list(rows), "firstrow", tablefmt="github", disable_numparse=True) + "\n")
 
 
-def without_branches(runs: Path, work: Path, repeats: int) -> None:
-    publishing.append(runs, work / "ours", "--format", "osworld")
-    publishing.write_all(runs, work, "osworld")
+def without_branches(format: str, runs: Path, work: Path, repeats: int) -> None:
+    publishing.append(runs, work / "ours", "--format", format)
+    publishing.write_all(runs, work, format)
     show(publishing.sizes(work))
     show(loading.table(loading.measure(work, repeats, loading.FIRST_PASSES)))
 
@@ -70,9 +70,10 @@ def without_branches(runs: Path, work: Path, repeats: int) -> None:
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the loading figures here, as SVG.")
 @click.option("--image", type=click.Path(path_type=Path), default=image_folder, help="The one that build-vm made.")
 @click.option(
-    "--osworld",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Also give the sizes and first passes of these OSWorld runs, which have no branches.",
+    "--unbranched",
+    type=(str, click.Path(exists=True, file_okay=False, path_type=Path)),
+    metavar="FORMAT FOLDER",
+    help="Also give the sizes and first passes of these runs, which have no branches.",
 )
 @click.option(
     "--other-version",
@@ -88,7 +89,7 @@ def main(
     rows: int,
     chart_file: Path | None,
     image: Path,
-    osworld: Path | None,
+    unbranched: tuple[str, Path] | None,
     other_version: Path | None,
     other_workers: int | None,
 ) -> None:
@@ -136,8 +137,8 @@ def main(
             show(growth.measure(batch, work, batch_rows))
         if "others" in only:
             show(others.measure(batch, work, repeats))
-        if osworld:
-            without_branches(osworld, work / "osworld", repeats)
+        if unbranched:
+            without_branches(*unbranched, work / "unbranched", repeats)
 
 
 if __name__ == "__main__":
