@@ -6,7 +6,8 @@
     Read      open_dataset, load_dataset, WalksBuilder, export, tree_diff
     Train     Snapshot.pairs, .windows, .rollouts, .siblings, .stream and .prompts
               Fit, MultipleOf, Crop, collate, ACTION_KINDS
-    Score     evaluate
+    Score     evaluate, reward
+    Use       State, Lookup, ServedModel, Simulator, LookAhead
 
 These, the types that they return and the errors are the whole public API. The subpackages are internal.
 """
@@ -36,10 +37,14 @@ if TYPE_CHECKING:
     from agentnet_wm.collect.preparing import PrepareResult as PrepareResult
     from agentnet_wm.collect.preparing import prepare as prepare
     from agentnet_wm.collect.recorder import Recorder as Recorder
-    from agentnet_wm.collect.state import State as State
     from agentnet_wm.evaluation.evaluate import evaluate as evaluate
     from agentnet_wm.evaluation.report import Evaluation as Evaluation
+    from agentnet_wm.evaluation.rewards import reward as reward
     from agentnet_wm.exports.export import export as export
+    from agentnet_wm.models.look_ahead import LookAhead as LookAhead
+    from agentnet_wm.models.lookup import Lookup as Lookup
+    from agentnet_wm.models.served import ServedModel as ServedModel
+    from agentnet_wm.models.simulator import Simulator as Simulator
     from agentnet_wm.publishing.append import append as append
     from agentnet_wm.publishing.builder import WalksBuilder as WalksBuilder
     from agentnet_wm.publishing.commit import AppendResult as AppendResult
@@ -55,6 +60,7 @@ if TYPE_CHECKING:
     from agentnet_wm.snapshot import Snapshot as Snapshot
     from agentnet_wm.snapshot import load_dataset as load_dataset
     from agentnet_wm.snapshot import open_dataset as open_dataset
+    from agentnet_wm.states.state import State as State
     from agentnet_wm.training.batches import collate as collate
     from agentnet_wm.training.crop import Crop as Crop
     from agentnet_wm.training.loader import Loader as Loader

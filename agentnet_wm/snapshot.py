@@ -18,6 +18,7 @@ from agentnet_wm.dataset.origins import Shares, origins, shares_by_name
 from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.dataset.shortest import shortest_successes
 from agentnet_wm.prompts.examples import Examples, Targets
+from agentnet_wm.prompts.wording import TURNS
 from agentnet_wm.screens.sizes import Size, geometry_of
 from agentnet_wm.stores.locations import Location, store_to_read
 from agentnet_wm.training.items import ItemOptions
@@ -239,6 +240,7 @@ class Snapshot:
         targets: Targets | None = None,
         choices: int = 4,
         seed: int = 0,
+        turns: int = TURNS,
         streaming: bool = False,
         progress: bool = True,
     ) -> "datasets.Dataset | datasets.IterableDataset":
@@ -247,19 +249,20 @@ class Snapshot:
         Rows that cannot serve the task are left out, with a warning that counts them.
 
         Args:
-            task: "screen_to_diff", "tree_to_diff" (text only), "screens_to_action", "choose_outcome", or
-                "text_to_text" for a terminal.
+            task: "screen_to_diff", "screens_to_action" or "choose_outcome". Or with text only: "tree_to_diff",
+                "tree_to_tree", or "text_to_text" for a terminal.
             size: Of the images, as for `pairs`. Points in the text are scaled with them.
             coordinates: "pixels" of the resized image, or "0-1000" across it.
             prompt: Your own wording, with fields such as `{action}`, `{instruction}`, `{before}` and joined columns.
             targets: Your own completions by `transition_id`: a mapping, or JSONL with `transition_id` and `target`.
             choices, seed: How many outcomes "choose_outcome" offers at most, and what fixes their draw.
+            turns: How many earlier steps "tree_to_tree" shows, as turns of the chat.
             streaming: Give an `IterableDataset`, which keeps no local copy.
             progress: Show a progress bar while a cache is built.
         """
         from agentnet_wm.prompts import trl  # `datasets` takes seconds to import
 
-        examples = Examples(self._selection, task, size, coordinates, prompt, targets, choices, seed, progress)
+        examples = Examples(self._selection, task, size, coordinates, prompt, targets, choices, seed, turns, progress)
         return trl.as_stream(examples) if streaming else trl.as_dataset(examples, progress)
 
     def __len__(self) -> int:

@@ -10,12 +10,14 @@ import click
 from benchmarks import (
     batches,
     chart,
+    cheating,
     collecting,
     contents,
     deflating,
     exploring,
     growth,
     loading,
+    looking_ahead,
     misplacing,
     others,
     publishing,
@@ -43,6 +45,8 @@ PARTS = (
     "recall",
     "reading",
     "rollback",
+    "cheats",
+    "look-ahead",
     "misplaced",
 )
 _ROLLBACK_TASKS = 40
@@ -108,14 +112,27 @@ def main(
             show(redacting.on_a_batch(batch, work))
         if "rollback" in only:
             show(rollback.measure(work, _ROLLBACK_TASKS))
+        if "look-ahead" in only:
+            show(looking_ahead.measure(work))
         if "deflate" in only:
             show(deflating.measure(batch, repeats))
         if "misplaced" in only:
             show(misplacing.measure(batch))
-        if set(only) - {"collecting", "exploring", "recall", "reading", "rollback", "deflate", "misplaced"}:
+        if set(only) - {
+            "collecting",
+            "exploring",
+            "recall",
+            "reading",
+            "rollback",
+            "look-ahead",
+            "deflate",
+            "misplaced",
+        }:
             publishing.append(batch, work / "ours")
         if "contents" in only:
             show(contents.measure(work / "ours"))
+        if "cheats" in only:
+            show(cheating.measure(work / "ours"))
         if {"publishing", "loading"} & set(only):
             publishing.write_all(batch, work)
             show(publishing.sizes(work))

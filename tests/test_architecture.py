@@ -65,7 +65,9 @@ def test_only_what_writes_or_checks_files_knows_of_logs_parts_and_row_groups():
 
 
 def test_only_screens_knows_how_a_screen_is_encoded():
-    assert packages_that_mention(r"screens\.(banded_png|tiled_tiff)\b|Image\.(open|from)|image\.save\(") == {"screens"}
+    assert packages_that_mention(r"screens\.(banded_png|tiled_tiff)\b|Image\.open|(?i:image\w*|\))\.save\(") == {
+        "screens"
+    }
 
 
 def test_a_name_has_one_meaning():

@@ -69,7 +69,7 @@ def test_the_examples_run(tmp_path, hub):
 def test_the_tutorial_goes_from_tasks_to_a_scored_model(tmp_path, desktop):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "train.py").write_text("".join(blocks("docs/tutorial.md", "py")))
-    collected, _, audited, _, scored = shell("".join(blocks("docs/tutorial.md", "sh")), tmp_path)
+    collected, _, audited, scored = shell("".join(blocks("docs/tutorial.md", "sh")), tmp_path)
     assert len(wm.open_dataset(tmp_path / "my-walks").walks) == 12, collected
     assert "PASS_WITH_LIMITATIONS" in audited
     assert "gain" in scored.lower()

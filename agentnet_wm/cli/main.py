@@ -280,6 +280,7 @@ def correct(source: str, trajectory_id: str, outcome: str, reason: str, also: tu
 @click.option("--targets", metavar="FILE", help="sharegpt: your own completions, as JSONL of transition_id and target.")
 @click.option("--choices", type=int, metavar="N", help="sharegpt: the outcomes that choose_outcome offers. Default: 4.")
 @click.option("--seed", type=int, metavar="N", help="sharegpt: the seed by which those outcomes are drawn.")
+@click.option("--turns", type=int, metavar="N", help="sharegpt: the earlier steps that tree_to_tree shows. Default: 2.")
 def export(out: str, layout: str, quiet: bool, **options: Any) -> None:
     """Write a dataset, or a selection of its rows, as files in the new folder OUT."""
     from agentnet_wm.cli.display import say, warnings_as_notes

@@ -145,6 +145,15 @@ class Chat:
             )
         raise ModelFault(f"{_ASKS} replies could not be used: {complaint}")
 
+    def reply(self, turns: Sequence[tuple[str, str | Sequence[Part]]]) -> str:
+        """To just these roles and messages, at temperature 0."""
+        messages = [
+            {"role": r, "content": said if isinstance(said, str) else list(map(_part, said))} for r, said in turns
+        ]
+        if (text := self._texts(messages, None, 1, 0)[0]) is None:
+            raise ModelFault(f"it was cut off before its end (--max-tokens is {self._max_tokens:,})")
+        return text
+
     @property
     def notes(self) -> list[str]:
         """On what it goes without, where that changes the replies."""
@@ -263,8 +272,9 @@ def _named_in(error: Any, sent: Mapping[str, object]) -> str | None:
 
 
 def _small(messages: list[Any]) -> list[Any]:
-    images = [part for part in messages[1]["content"] if "image_url" in part]
-    return [messages[0], {"role": "user", "content": [*images[:2], _part("Give any short reply.")]}]
+    system = [each for each in messages if each["role"] == "system"]
+    images = [part for part in messages[len(system)]["content"] if "image_url" in part]
+    return [*system, {"role": "user", "content": [*images[:2], _part("Give any short reply.")]}]
 
 
 def _value_of(variable: str) -> str:

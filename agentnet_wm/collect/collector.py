@@ -31,7 +31,6 @@ from agentnet_wm.collect.judging import ModelJudge
 from agentnet_wm.collect.model_policy import ModelPolicy
 from agentnet_wm.collect.proposers import Agent, CalledPolicy
 from agentnet_wm.collect.runners import Here, OnRay, Runner, run_all, workers_that_fit
-from agentnet_wm.collect.state import Policy
 from agentnet_wm.collect.tasks import RunnableTask, Tasks, candidates_beside, read_runnable_tasks
 from agentnet_wm.collect.walk_settings import SOURCE, WalkSettings
 from agentnet_wm.collect.walker import Attempt
@@ -45,13 +44,14 @@ from agentnet_wm.formats.fields import MAX_ROLLBACKS
 from agentnet_wm.formats.files import MAX_LINES, Json
 from agentnet_wm.formats.walk_folders import is_being_recorded
 from agentnet_wm.formats.writing import folder_name
+from agentnet_wm.states.state import Policy
 from agentnet_wm.stores.locations import Location, has_log
 
 _PACKAGE = Path(__file__).parents[1]
 # All that has a say in which action is taken, and in what it then does.
 _CHOOSING = (
     "actions", "trees", "collect/guest", "collect/environments/events.py", "collect/environments/keysyms.py",
-    "collect/chat.py", "collect/model_policy.py", "collect/proposers.py", "collect/search.py", "collect/state.py",
+    "collect/chat.py", "collect/model_policy.py", "collect/proposers.py", "collect/search.py", "states/seen.py",
     "collect/walker.py", "collect/explorer.py", "collect/moves.py",
 )  # fmt: skip
 _SAME_WALK = ("recipe_hash", "instruction", "hint_text", "policy_model")

@@ -8,11 +8,12 @@ import numpy as np
 from agentnet_wm.actions.parser import parse_action
 from agentnet_wm.collect.chat import ModelFault
 from agentnet_wm.collect.proposers import Agent
-from agentnet_wm.collect.state import Seen, State
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.geometry import Box
 from agentnet_wm.core.labels import COORDINATES
 from agentnet_wm.screens.image_files import ScreenEncoder
+from agentnet_wm.states.seen import Seen
+from agentnet_wm.states.state import State
 
 _BY_NAME = {r"qwen-?2[._]5-?vl": "pixels", r"qwen-?[23]-?vl|qwen-?3[._]5": "0-1000"}
 _ASKED = "Click the centre of the red square, by its coordinate."

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from agentnet_wm.collect.fingerprints import digest_of
 from agentnet_wm.collect.moves import MENU_ITEMS, PossibleMove, moves_in_a_menu, moves_on
-from agentnet_wm.collect.state import Control, Proposal, Seen
 from agentnet_wm.collect.tasks import RunnableTask
 from agentnet_wm.collect.work_files import write_whole
+from agentnet_wm.states.seen import Control, Seen
+from agentnet_wm.states.state import Proposal
 
 EXPLORER = "explorer"
 _MEMORY_FILE = "explored.txt"

@@ -42,6 +42,8 @@ def policy_fingerprint(policy: object, depth: int = 3) -> str:
         return digest_of(
             [policy_fingerprint(policy.func, depth), _plain((*policy.args, *policy.keywords.items()), depth)]
         )
+    if made_of := getattr(policy, "_made_of", None):  # one of ours, around the user's own
+        return digest_of([_plain(each) or policy_fingerprint(each, depth) for each in made_of])
     function = inspect.unwrap(policy if inspect.isroutine(policy) else type(policy).__call__)
     if not isinstance(code := getattr(function, "__code__", None), CodeType):
         return digest_of(getattr(policy, "__qualname__", type(policy).__qualname__))

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ValidationError
 from agentnet_wm.collect.chat import BadReply, Chat, Part, object_in
 from agentnet_wm.collect.environments.protocol import Checked
 from agentnet_wm.collect.fingerprints import fingerprint_of
-from agentnet_wm.collect.state import Proposal, Seen
 from agentnet_wm.collect.tasks import NEEDS_A_MODEL, Made, RunnableTask
 from agentnet_wm.core.labels import Behaviour, Verdict, verdict_of
 from agentnet_wm.formats.files import Json
+from agentnet_wm.states.seen import Seen
+from agentnet_wm.states.state import Proposal
 from agentnet_wm.trees.diffs import tree_diff
 
 BY_CONDITIONS, BY_EVALUATOR = "conditions-1", "osworld-evaluator"

@@ -13,8 +13,9 @@ from agentnet_wm.actions.parser import action_of
 from agentnet_wm.actions.tool_calls import of_a_tool_call
 from agentnet_wm.collect.chat import BadReply, Chat, ModelFault, Part, after_thinking, object_in
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for
-from agentnet_wm.collect.state import Proposal, Seen, State
 from agentnet_wm.formats.files import Json
+from agentnet_wm.states.seen import Seen
+from agentnet_wm.states.state import Proposal, State
 
 _ACTIONS = (
     "left_click", "double_click", "triple_click", "right_click", "middle_click", "mouse_move", "left_click_drag",

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentnet_wm.collect.state import Control, Seen
 from agentnet_wm.core.geometry import Box, Point
 from agentnet_wm.screens.decoding import opened, rgb_pixels
+from agentnet_wm.states.seen import Control, Seen
 from agentnet_wm.trees.element import Node
 from agentnet_wm.trees.nodes import Tree
 from agentnet_wm.trees.targets import field_typed_into

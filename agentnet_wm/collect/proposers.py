@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from agentnet_wm.collect.halts import halt_if_a_server_failed, halt_if_the_machine_failed
-from agentnet_wm.collect.state import Policy, Proposal, Seen, State, proposal_in
+from agentnet_wm.states.seen import Seen
+from agentnet_wm.states.state import Policy, Proposal, State, proposal_in
 
 UNIFORM, SAMPLED, DIVERSE = "uniform-element", "policy-sampled", "policy-diverse"
 

@@ -211,6 +211,8 @@ class Recorder:
 
     def _capture(self, observation: object) -> Capture:
         self._check_open()
+        if getattr(observation, "is_predicted", False):
+            raise Error("This observation is a world model's prediction. Only what really happened can be recorded.")
         given: Mapping[str, Any] = observation if isinstance(observation, Mapping) else {"screenshot": observation}
         screen, trees = given.get("screenshot"), [given.get(f"accessibility_{form}") for form in ("tree", "text")]
         if not all(tree is None or isinstance(tree, str) for tree in trees):

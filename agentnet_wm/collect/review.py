@@ -9,15 +9,16 @@ from typing import Protocol
 
 from agentnet_wm.collect.environments.events import action_for, ending_of
 from agentnet_wm.collect.environments.packages import how_to_install
-from agentnet_wm.collect.environments.protocol import Environment, Installed, TerminalView
+from agentnet_wm.collect.environments.protocol import Environment, Installed
 from agentnet_wm.collect.environments.vm import VirtualMachine
 from agentnet_wm.collect.proposers import Agent
-from agentnet_wm.collect.state import State
 from agentnet_wm.collect.tasks import RunnableTask
 from agentnet_wm.collect.walker import observed
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.text import many
 from agentnet_wm.screens.image_files import ScreenEncoder
+from agentnet_wm.states.seen import TerminalView
+from agentnet_wm.states.state import State
 
 _FAR_SHORTER = 3
 _SHORTEST_QUOTE = 12

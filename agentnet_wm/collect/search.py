@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from agentnet_wm.collect.environments.protocol import Checked
-from agentnet_wm.collect.state import Proposal, Seen
+from agentnet_wm.states.seen import Seen
+from agentnet_wm.states.state import Proposal
 
 _PATIENCE = 3  # retries from one state, before the search goes further back
 

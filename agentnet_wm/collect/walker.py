@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentnet_wm.actions.canonical import canonical
 from agentnet_wm.collect.environments.events import CannotBeSent, action_for, ending_of
-from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking, TerminalView
+from agentnet_wm.collect.environments.protocol import Environment, EnvironmentFault, Forking
 from agentnet_wm.collect.explorer import EXPLORER, Explorer
 from agentnet_wm.collect.halts import halt_if_the_machine_failed
 from agentnet_wm.collect.judging import ModelJudge, Taken, by_checks
@@ -24,13 +24,14 @@ from agentnet_wm.collect.model_policy import ModelPolicy
 from agentnet_wm.collect.proposers import DIVERSE, SAMPLED, UNIFORM, uniform
 from agentnet_wm.collect.recorder import Recorder, discard, environment_hash
 from agentnet_wm.collect.search import Search, Visit, after_last_progress, feedback, first_break
-from agentnet_wm.collect.state import Proposal, Seen, State
 from agentnet_wm.collect.tasks import RunnableTask
 from agentnet_wm.collect.walk_settings import WalkSettings
 from agentnet_wm.core.errors import Error
 from agentnet_wm.formats.files import Json
 from agentnet_wm.screens.decoding import Pixels, pixel_hash
 from agentnet_wm.screens.image_files import ScreenEncoder
+from agentnet_wm.states.seen import Seen, TerminalView
+from agentnet_wm.states.state import Proposal, State
 
 _Result = TypeVar("_Result")
 
@@ -234,7 +235,8 @@ class Walker:
             self._branch(UNIFORM, drawn[1:], len(drawn[1:]), None, branches)
             return drawn[:1], branches
         history = tuple(visit.proposal.action for visit in self._here.path[1:])
-        state = State(str(task.instruction), task.hint_text, self._now, history, self._feedback)
+        earlier = tuple(visit.seen for visit in self._here.path[:-1])
+        state = State(str(task.instruction), task.hint_text, self._now, history, self._feedback, earlier=earlier)
         chosen = _meanwhile(lambda: agent.choose(state))
         sampled = _meanwhile(lambda: agent.sample(state, count) if chosen.result() and count else [])
 

@@ -35,7 +35,9 @@ INPUT_FORMATS = ("walks", "osworld", "agentnet", "harbor", *PUBLIC_FORMATS)
 ENVIRONMENTS = ("desktop", "vm", "terminal")
 REPLY_STYLES = ("json", "qwen")
 EXPORT_LAYOUTS = ("walks", "sharegpt")
-PROMPT_TASKS = ("screen_to_diff", "tree_to_diff", "screens_to_action", "choose_outcome", "text_to_text")
+PROMPT_TASKS = ("screen_to_diff", "tree_to_diff", "tree_to_tree", "screens_to_action", "choose_outcome", "text_to_text")
+PREDICTING = {"screen_to_diff": "diff", "tree_to_diff": "diff", "tree_to_tree": "tree", "text_to_text": "text"}
+"""The tasks that ask what comes next, each with the key of its answer."""
 COORDINATES = ("pixels", "0-1000")
 
 SPLIT_ALIASES = {"validation": "val"}

@@ -46,10 +46,15 @@ class Metric:
     """The kind of prediction."""
     balanced: bool = False
     complement: bool = False
+    is_part: bool = False
+    """Whether it is part of an error, whose whole and the copy's whole are the other two sums."""
 
     def value(self, sums: Floats) -> Floats:
         """`sums` has summed scores along its last axis. The value is NaN where no row counts."""
         with np.errstate(invalid="ignore", divide="ignore"):
+            if self.is_part:  # a blur lowers it too, so that counts only for a model that beats copying
+                least = np.where(sums[..., 2] < sums[..., 3], 0, sums[..., 3])
+                return np.maximum(sums[..., 0], least) / sums[..., 1]
             ratio = sums[..., 0] / sums[..., 1]
             return (
                 (ratio + sums[..., 2] / sums[..., 3]) / 2 if self.balanced else 1 - ratio if self.complement else ratio
@@ -58,18 +63,20 @@ class Metric:
     def of_each_row(self, scores: Floats) -> Floats:
         """NaN where the row is excluded. A row is in one class only, so there is nothing to balance."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            ratio: Floats = scores[:, ::2].sum(1) / scores[:, 1::2].sum(1)
+            own = scores[:, :2] if self.is_part else scores
+            ratio: Floats = own[:, ::2].sum(1) / own[:, 1::2].sum(1)
         return 1 - ratio if self.complement else ratio
 
 
 METRICS = {
     "gain_over_copy": Metric("Gain over copy", "image", complement=True),
-    "error_inside_change": Metric("Error inside the change", "image"),
+    "error_inside_change": Metric("Error inside the change", "image", is_part=True),
     "error_outside_change": Metric("Error outside the change", "image"),
     "localisation": Metric("Localisation", "image"),
     "noop_detection": Metric("No-op detection", "image", balanced=True),
     "sibling_ranking": Metric("Sibling ranking", "image"),
     "planning": Metric("Planning", "image"),
+    "word_f1": Metric("Word F1", "image"),
     "tree_diff_f1": Metric("Tree-diff F1", "diff"),
     "tree_noop_detection": Metric("No-op detection, by tree", "diff", balanced=True),
     "tree_sibling_ranking": Metric("Sibling ranking, by tree", "diff"),
@@ -125,6 +132,8 @@ class Scores:
         self.copy = {name: np.zeros((rows, len(RowScore._fields))) for name in metrics}
         self.missing = {metric.needs: np.zeros(rows, np.bool_) for metric in metrics.values()}
         """Absent, or such that nothing can be read from it."""
+        self.unusable = dict[str, str]()
+        """By id, why nothing can."""
 
     def add(self, ids: Iterable[str], model: Iterable[RowScores], copy: Iterable[RowScores]) -> None:
         for transition_id, own, copied in zip(ids, model, copy, strict=True):
@@ -132,8 +141,10 @@ class Scores:
                 for name in scores.keys() & columns.keys():
                     columns[name][self._places[transition_id]] = scores[name]
 
-    def set_missing(self, kind: str, transition_id: str, missing: bool) -> None:
+    def set_missing(self, kind: str, transition_id: str, missing: bool, why: str | None = None) -> None:
         self.missing[kind][self._places[transition_id]] = missing
+        if missing and why:
+            self.unusable[transition_id] = why
 
 
 @dataclass(frozen=True)

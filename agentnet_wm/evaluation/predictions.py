@@ -9,6 +9,7 @@ import threading
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Annotated, Any, BinaryIO
@@ -17,7 +18,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import BaseModel, BeforeValidator
 
 from agentnet_wm.actions.gestures import Action
@@ -25,13 +25,17 @@ from agentnet_wm.actions.parser import parse_action
 from agentnet_wm.core.errors import BatchError, Error, Problem
 from agentnet_wm.core.geometry import Point
 from agentnet_wm.core.labels import ActionKind
+from agentnet_wm.core.replies import answer_in, without_thinking
 from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.dataset.terminals import terminal_rows
 from agentnet_wm.formats.files import BadFile, plain_key, read_bytes, respelled, streamed_json_lines, validated
 from agentnet_wm.formats.walks import Origin
-from agentnet_wm.screens.decoding import BadScreen, Pixels, ScreenDecoder, rgb_pixels, screen_size
+from agentnet_wm.screens.decoding import BadScreen, Pixels, ScreenDecoder, screen_size
+from agentnet_wm.screens.given_images import as_array, as_pixels, described
+from agentnet_wm.screens.rendering import rendered
+from agentnet_wm.screens.sizes import Geometry, placement_of
 from agentnet_wm.stores.locations import Location
-from agentnet_wm.trees.diffs import Showing, TreeDiff, diff_between, read_diff, showing_in
+from agentnet_wm.trees.diffs import TreeDiff
 
 GivenPredictions = Location | Iterable[Mapping[str, Any]]
 
@@ -40,8 +44,7 @@ CHOOSE_A_SPLIT = (
 )
 
 _ONE_STEP_FIELDS = ("action", "chosen_outcome")
-_FIELDS = ("image", "diff", "tree", "predicted_embedding", "true_embedding", "goal_scores", *_ONE_STEP_FIELDS)
-_ROUNDING = 0.01  # by how much a float image may pass 0 or 1: more than half precision loses
+_FIELDS = ("image", "html", "diff", "tree", "predicted_embedding", "true_embedding", "goal_scores", *_ONE_STEP_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -67,16 +70,21 @@ class Prediction:
         except (BadFile, BadScreen) as fault:
             raise Error(f"{self.origin}: {self.image} {fault}") from None
 
-    def edits(self, before: Showing) -> tuple[TreeDiff, list[str]]:
-        """Its diff, or that to its tree; and the lines of it that cannot be read."""
-        return (diff_between(before, showing_in(self.tree)), []) if self.diff is None else read_diff(self.diff)
+    @property
+    def about_trees(self) -> str | None:
+        return self.tree if self.diff is None else self.diff
 
 
 class Predictions:
     """One model's. `predictions[transition_id, horizon].pixels()` is a predicted screen, or None if there is none."""
 
     def __init__(
-        self, given: GivenPredictions, data: Selection, spool: BinaryIO, other_splits: Container[str] = ()
+        self,
+        given: GivenPredictions,
+        data: Selection,
+        spool: BinaryIO,
+        geometry: Geometry,
+        other_splits: Container[str] = (),
     ) -> None:
         """A prediction for a row in `other_splits` puts in doubt that `data` is what was meant."""
         self.sizes: dict[tuple[str, int], tuple[int, int]] = {}
@@ -85,6 +93,9 @@ class Predictions:
         """For each horizon, what any row of the selection has a prediction of."""
         self.offered: dict[str, int] = {}
         """For each answer to `choose_outcome`, how many outcomes there were to choose from."""
+        self.faults: dict[tuple[str, int], str] = {}
+        """Why some have nothing to score."""
+        self._data, self._geometry = data, geometry
         # Elsewhere `text` stays a key of the user's own, such as the model's whole reply.
         self._known = (*_FIELDS, "text") if pc.any(terminal_rows(data.source, data.index)).as_py() else _FIELDS
         self._spool, self._lock = spool, threading.Lock()
@@ -95,7 +106,7 @@ class Predictions:
         selected, problems = set(data.index["transition_id"].to_pylist()), list[Problem]()
         origins, repeats = dict[tuple[str, int], Origin](), list[tuple[str, int, Origin]]()
         for origin, values in _from_file(path, problems) if path else _from_python(given, problems):
-            values = respelled(values, ("transition_id", "horizon", "offered_outcomes", *self._known))
+            values = respelled(values, ("transition_id", "horizon", "offered_outcomes", "unusable", *self._known))
             try:
                 name, horizon = key = _id(values.get("transition_id")), _horizon(values.get("horizon"))
                 if origins.setdefault(key, origin) != origin:
@@ -104,7 +115,7 @@ class Predictions:
                     self._add(key, origin, values, path.parent if path else Path())
                 elif name in other_splits:
                     raise Error(f"{origin}: {name} is not in the test split, which is the default. {CHOOSE_A_SPLIT}")
-            except _Unusable as fault:
+            except _Malformed as fault:
                 problems.append(origin.problem(str(fault)))
         # Rollouts share their earlier steps, and never their last one.
         longest = max((horizon for _, horizon in origins), default=1)
@@ -118,8 +129,8 @@ class Predictions:
         if not self.fields:
             raise Error(
                 f"No prediction can be scored: {len(self._places):,} of the {len(origins):,} given are for selected "
-                "rows, and each needs an image, a diff, a tree or an action, or for a terminal's row a text. To choose "
-                "among siblings, give predicted_embedding and true_embedding, goal_scores or chosen_outcome."
+                "rows, and each needs an image, html, a diff, a tree or an action, or for a terminal's row a text. To "
+                "choose among siblings, give predicted_embedding and true_embedding, goal_scores or chosen_outcome."
             )
         self.outside = len(origins) - len(self._places)
         """How many are for rows that the selection leaves out."""
@@ -142,14 +153,25 @@ class Predictions:
     def ids_at(self, horizon: int) -> list[str]:
         return [name for name, steps in self._places if steps == horizon]
 
+    @cached_property
+    def _recorded_sizes(self) -> dict[str, tuple[int, int]]:
+        columns = self._data.examined().select(["transition_id", "before_width", "before_height"]).to_pydict()
+        return {name: (width, height) for name, width, height in zip(*columns.values(), strict=True) if width}
+
     def _add(self, key: tuple[str, int], origin: Origin, values: Mapping[str, Any], folder: Path) -> None:
         name, horizon = key
         said = {field: values[field] for field in self._known if values.get(field) is not None}
         for field in (field for field in _ONE_STEP_FIELDS if field in said and horizon > 1):
-            raise _Unusable(f"{field} is scored for one step only. Leave it out at horizon {horizon}.")
+            raise _Malformed(f"{field} is scored for one step only. Leave it out at horizon {horizon}.")
         parts: dict[str, Any] = {"action": _action(said.get("action")), **_embeddings(said)}
         parts |= {field: _text(field, said.get(field)) for field in ("diff", "tree", "text", "chosen_outcome")}
-        if "image" in said:
+        parts |= {field: without_thinking(parts[field]) for field in ("text", "chosen_outcome") if parts[field]}
+        fault = _text("unusable", values.get("unusable"))
+        if "html" in said and "image" not in said and not fault and (size := self._recorded_sizes.get(name)):
+            page = answer_in(str(_text("html", said["html"])))
+            said["image"] = rendered(page, placement_of(self._geometry, *size)[:2]) if page.strip() else None
+            fault = "its page is empty, or could not be drawn" if said["image"] is None else None
+        if said.get("image") is not None:
             parts["image"], self.sizes[key] = _image(said["image"], folder)
         if "goal_scores" in said:
             parts["goal_scores"] = _goal_scores(name, said["goal_scores"])
@@ -157,7 +179,9 @@ class Predictions:
             offered = _offered(name, values.get("offered_outcomes"))
             parts["true_letter"], self.offered[name] = ascii_uppercase[offered.index(name)], len(offered)
         if said:
-            self.fields.setdefault(horizon, set()).update(said)
+            self.fields.setdefault(horizon, set()).update(said, ["image"] * ("html" in said))
+        if fault:
+            self.faults[key], parts = fault, {}
         data = pickle.dumps(Prediction(origin, **parts))
         self._places[key] = self._spool.tell(), self._spool.write(pa.compress(data, "zstd")), len(data)
 
@@ -168,7 +192,7 @@ class _GivenAction(BaseModel):
     y: float | None = None
 
 
-class _Unusable(ValueError):
+class _Malformed(ValueError):
     """The prediction is not of a form that is taken. One that is merely wrong is scored."""
 
 
@@ -183,9 +207,7 @@ def _from_file(path: Path, problems: list[Problem]) -> Iterator[tuple[Origin, di
 
 def _from_python(given: object, problems: list[Problem]) -> Iterator[tuple[Origin, dict[str, Any]]]:
     if isinstance(given, Mapping) or not isinstance(given, Iterable):
-        raise Error(
-            f"Expected a JSONL file, or an iterable of dicts with a transition_id; found {reprlib.repr(given)}."
-        )
+        raise Error(f"Expected a model, a JSONL file, or dicts with a transition_id; found {reprlib.repr(given)}.")
     for number, values in enumerate(given, 1):
         if isinstance(values, Mapping):
             yield Origin("predictions", number), dict(values)
@@ -199,57 +221,23 @@ def _image(given: object, folder: Path) -> tuple[Path | Pixels, tuple[int, int]]
         try:
             return path, screen_size(read_bytes(path))
         except (BadFile, BadScreen, ValueError) as fault:
-            raise _Unusable(f"the image {path} {fault}") from None
-    pixels = rgb_pixels(given) if isinstance(given, Image.Image) else _array(given)
-    if pixels.ndim == 3 and pixels.shape[0] == 3 != pixels.shape[2]:
-        pixels = pixels.transpose(1, 2, 0)
-    is_float = pixels.dtype.kind == "f"
-    if not (pixels.ndim == 3 and pixels.shape[2] == 3 and pixels.size and (is_float or pixels.dtype == np.uint8)):
-        raise _Unusable(
-            "image should be a path, or an array [height, width, 3] of uint8 or of floats from 0 to 1; "
-            f"found {_described(given)}."
-        )
-    return np.ascontiguousarray(_levels(pixels) if is_float else pixels), (pixels.shape[1], pixels.shape[0])
-
-
-def _levels(floats: NDArray[Any]) -> Pixels:
-    """Clipping would turn an image from -1 to 1, or from 0 to 255, into a wrong score."""
-    low, high = float(floats.min()), float(floats.max())
-    if math.isnan(low):
-        raise _Unusable("image holds NaN.")
-    if low < -_ROUNDING or high > 1 + _ROUNDING:
-        raise _Unusable(
-            f"a float image should be from 0 to 1; found {low:.3g} to {high:.3g}. Rescale it, and clamp what is left."
-        )
-    return np.asarray(np.rint(floats.astype(np.float32).clip(0, 1) * 255), np.uint8)
-
-
-def _array(given: Any) -> NDArray[Any]:
-    """An empty array, if it is none."""
-    with suppress(TypeError, ValueError, RuntimeError):
-        if hasattr(given, "detach"):  # a torch tensor may have a gradient, lie on a GPU, or be bfloat16
-            given = given.detach().cpu()
-            given = given.float() if given.is_floating_point() else given
-        array = np.asarray(given)
-        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-    return np.empty(0)
-
-
-def _described(given: object) -> str:
-    is_array = hasattr(given, "shape") and hasattr(given, "dtype")
-    return f"{given.dtype} {list(given.shape)}" if is_array else reprlib.repr(given)  # type: ignore[attr-defined]
+            raise _Malformed(f"the image {path} {fault}") from None
+    try:
+        return (pixels := as_pixels(given)), (pixels.shape[1], pixels.shape[0])
+    except ValueError as fault:
+        raise _Malformed(str(fault)) from None
 
 
 def _number(given: object) -> float:
     """NaN, if it is none."""
     with suppress(TypeError, ValueError, OverflowError):
-        return float(_array(given).item())
+        return float(as_array(given).item())
     return math.nan
 
 
 def _id(given: object) -> str:
     if not isinstance(given, str):
-        raise _Unusable("expected a transition_id, as text.")
+        raise _Malformed("expected a transition_id, as text.")
     return given
 
 
@@ -257,31 +245,33 @@ def _horizon(given: object) -> int:
     if given is None:
         return 1
     if isinstance(given, bool) or not ((steps := _number(given)).is_integer() and steps >= 1):
-        raise _Unusable(f"horizon should be a whole number of steps, at least 1; found {reprlib.repr(given)}.")
+        raise _Malformed(f"horizon should be a whole number of steps, at least 1; found {reprlib.repr(given)}.")
     return int(steps)
 
 
 def _embeddings(said: Mapping[str, object]) -> dict[str, NDArray[np.floating]]:
-    arrays = {field: _array(said[field]) for field in ("predicted_embedding", "true_embedding") if field in said}
+    arrays = {field: as_array(said[field]) for field in ("predicted_embedding", "true_embedding") if field in said}
     for field, array in arrays.items():
         if not (array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()):
-            raise _Unusable(f"{field} should be an array of finite numbers; found {_described(said[field])}.")
+            raise _Malformed(f"{field} should be an array of finite numbers; found {described(said[field])}.")
     if len(arrays) == 1:
-        raise _Unusable("give both predicted_embedding and true_embedding, which is your encoding of the real outcome.")
+        raise _Malformed(
+            "give both predicted_embedding and true_embedding, which is your encoding of the real outcome."
+        )
     if len(shapes := dict.fromkeys(str(list(array.shape)) for array in arrays.values())) > 1:
-        raise _Unusable(f"predicted_embedding and true_embedding should have one shape; found {' and '.join(shapes)}.")
+        raise _Malformed(f"predicted_embedding and true_embedding should have one shape; found {' and '.join(shapes)}.")
     return {field: array.astype(np.result_type(array, np.float32)) for field, array in arrays.items()}
 
 
 def _goal_scores(name: str, given: object) -> dict[str, float]:
     if not isinstance(given, Mapping):
-        raise _Unusable(f"goal_scores should map each sibling's transition_id to a number; found {_described(given)}.")
+        raise _Malformed(f"goal_scores should map each sibling's transition_id to a number; found {described(given)}.")
     scores = {goal: _number(score) for goal, score in given.items()}
     for goal, score in scores.items():
         if not (isinstance(goal, str) and _step_of(goal) == _step_of(name)):
-            raise _Unusable(f"goal_scores names {reprlib.repr(goal)}, which is not {name} or one of its siblings.")
+            raise _Malformed(f"goal_scores names {reprlib.repr(goal)}, which is not {name} or one of its siblings.")
         if math.isnan(score):
-            raise _Unusable(f"the goal score for {goal} should be a number; found {reprlib.repr(given[goal])}.")
+            raise _Malformed(f"the goal score for {goal} should be a number; found {reprlib.repr(given[goal])}.")
     return scores
 
 
@@ -295,7 +285,7 @@ def _offered(name: str, given: object) -> list[str]:
         and name in ids
     ):
         return list(ids)
-    raise _Unusable(
+    raise _Malformed(
         "chosen_outcome needs offered_outcomes, the list of the ids behind the letters that the model saw; found "
         f"{reprlib.repr(given)}. Copy it from the row of {name} in the prompts or the export."
     )
@@ -308,7 +298,7 @@ def _step_of(transition_id: str) -> str:
 def _text(field: str, given: object) -> str | None:
     if given is None or isinstance(given, str | TreeDiff):
         return None if given is None else str(given)
-    raise _Unusable(f"{field} should be text, not {reprlib.repr(given)}.")
+    raise _Malformed(f"{field} should be text, not {reprlib.repr(given)}.")
 
 
 def _action(given: object) -> Action | None:
@@ -316,16 +306,15 @@ def _action(given: object) -> Action | None:
         case None:
             return None
         case str(code) | {"executed": str(code)}:
-            lines = (line for line in code.split("\n") if not line.lstrip().startswith("```"))
-            return parse_action("\n".join(lines))
+            return parse_action(answer_in(code))
         case Mapping():
             faults: list[Problem] = []
             said = validated(_GivenAction, respelled(dict(given), _GivenAction.model_fields), Origin(""), faults)
             if said is None:
-                raise _Unusable(f"action.{faults[0].message}")
+                raise _Malformed(f"action.{faults[0].message}")
             if said.x is None and said.y is None:
                 return Action(said.kind)
             if said.x is None or said.y is None:
-                raise _Unusable("action has only one of x and y.")
+                raise _Malformed("action has only one of x and y.")
             return Action(said.kind, Point(said.x, said.y))
-    raise _Unusable(f"action should be pyautogui code, or have kind, x and y; found {reprlib.repr(given)}.")
+    raise _Malformed(f"action should be pyautogui code, or have kind, x and y; found {reprlib.repr(given)}.")

@@ -13,7 +13,7 @@ from agentnet_wm.evaluation.metrics import FEWEST_CLUSTERS, METRICS, Estimate, I
 from agentnet_wm.pages.document import Points, Section, Table, as_text
 
 _CHOOSING = ("planning", "embedding_planning", "score_planning", "outcome_choice")
-_HEADLINES = ("gain_over_copy", "tree_diff_f1", "element_hit", "text_f1", *_CHOOSING[1:])
+_HEADLINES = ("gain_over_copy", "word_f1", "tree_diff_f1", "element_hit", "text_f1", *_CHOOSING[1:])
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +41,7 @@ class Evaluation(HorizonScores):
         digest, fingerprint: Those of the snapshot, to cite.
         rows: How many rows of each role were selected. The table of their scores is `row_scores`.
         predictions, missing: How many lines of `row_scores` had a prediction, and how many had none.
+        unusable: How many predictions could not be used, and scored worst, by the reason.
         outside_selection: How many predictions were not scored, as their rows were not selected.
         repeated: How many were not scored, as an earlier rollout had the same step at the same horizon.
         image_sizes: How many images were predicted at each size, such as "640x360".
@@ -51,6 +52,7 @@ class Evaluation(HorizonScores):
     rows: dict[str, int]
     predictions: int
     missing: int
+    unusable: dict[str, int]
     outside_selection: int
     repeated: int
     image_sizes: dict[str, int]
@@ -83,6 +85,8 @@ class Evaluation(HorizonScores):
         return " + ".join(f"{place} at {revision}" for place, revision in self.sources.items())
 
     def _notes(self) -> Iterator[str]:
+        for why, count in self.unusable.items():
+            yield f"{many(count, 'answer')} could not be used, and scored worst: {why}."
         yield f"Selection: {', '.join(self.selection) or 'every row'}."
         yield f"To cite: digest {self.digest}, fingerprint {self.fingerprint}."
         yield f"{many(self.predictions, 'prediction')} scored. Rows with none, which score worst: {self.missing:,}."

@@ -2,30 +2,35 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from threading import Event
 
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
+from agentnet_wm.core.geometry import Box
 from agentnet_wm.core.labels import Side
 from agentnet_wm.core.work import Threads, progress_bar, usable_cores
-from agentnet_wm.dataset.rows import Row
+from agentnet_wm.dataset.rows import Block, Row
 from agentnet_wm.dataset.source import Source
-from agentnet_wm.dataset.terminals import lines_showing, terminal_rows
+from agentnet_wm.dataset.terminals import terminal_rows
 from agentnet_wm.dataset.trees import RowTrees
 from agentnet_wm.evaluation.choices import choice_scores, embedding_costs, score_costs
+from agentnet_wm.evaluation.differences import Difference
 from agentnet_wm.evaluation.horizons import Horizon, ScoredRow
-from agentnet_wm.evaluation.metrics import METRICS, NO_CHANGE, RowScore, RowScores, Scores, detection, planning, ranking
+from agentnet_wm.evaluation.metrics import METRICS, NO_CHANGE, RowScore, Scores, planning
+from agentnet_wm.evaluation.pointers import Pointers
 from agentnet_wm.evaluation.predictions import Prediction, Predictions
 from agentnet_wm.evaluation.scales import Aim, refuse_black_bars, refuse_scaled_points
-from agentnet_wm.evaluation.screen_scores import score_screens
+from agentnet_wm.evaluation.screen_scores import Sibling, score_screens
+from agentnet_wm.evaluation.tree_scores import RealChange, score_trees, text_scores
 from agentnet_wm.evaluation.user_metrics import UserMetrics
+from agentnet_wm.evaluation.word_scores import word_f1
 from agentnet_wm.prompts.coordinates import Coordinates
 from agentnet_wm.screens.decoding import Pixels
-from agentnet_wm.screens.sizes import Geometry, Native, Stretch, placement_of
-from agentnet_wm.trees.diffs import Showing, diff_between, showing_in
+from agentnet_wm.screens.ocr import ScreenReader
+from agentnet_wm.screens.screen_set import ScreenSet
+from agentnet_wm.screens.sizes import Geometry, Native, Placement, Stretch, placement_of
 
-_Edits = Counter[Hashable]
 _Said = Callable[[Row], Prediction]
 
 _TEXTS = ("before_a11y_text", "after_a11y_text")
@@ -40,6 +45,7 @@ class Scoring:
         everyone: list[Predictions],
         user_metrics: UserMetrics,
         offered: Mapping[str, int],
+        reader: ScreenReader | None,
     ) -> None:
         """All the models in `everyone` get the same metrics, at the same sizes. `offered` counts rows' choices."""
         fields = {field for each in everyone for field in each.fields.get(horizon.steps, ())}
@@ -47,6 +53,11 @@ class Scoring:
         self._metrics = {name: metric for name, metric in METRICS.items() if metric.needs in self._kinds}
         if horizon.steps > 1:  # noise is told by the shapes that one action leaves
             self._metrics.pop("noop_detection", None)
+        if not reader:
+            self._metrics.pop("word_f1", None)
+        if "image" in self._kinds:
+            self._pointers = Pointers(source, horizon.rows)
+        self._reader, self._needs_whole_screens = reader, bool(reader or user_metrics.metrics)
         if self._kinds & {"image", "text"}:
             self._metrics |= user_metrics.metrics
         self._source, self._horizon, self._coordinates = source, horizon, coordinates
@@ -62,13 +73,14 @@ class Scoring:
                 self._geometries[name] = self._geometry(name, (width, height), sizes)
         [(self._usual, _)] = Counter(self._geometries.values()).most_common(1) or [(Native(), 0)]
 
-    def run(self, predictions: Predictions, progress: bool, doubt_points: bool) -> Scores:
+    def run(self, predictions: Predictions, boxes: Coordinates, progress: bool, doubt_points: bool) -> Scores:
+        """`boxes` says what those in its trees mean."""
         scores, steps, aims = Scores(self._metrics, self._horizon.ids), self._horizon.steps, list[Aim]()
         refuse_black_bars((predictions[name, steps], screen) for name, screen in self._stretched.items())
         pool = Threads(usable_cores())
         by_kind: dict[str, Callable[[list[ScoredRow], _Said, Scores], None]] = {
             "image": partial(self._images, pool.stopping),
-            "diff": self._diffs,
+            "diff": partial(self._diffs, boxes),
             "action": partial(self._actions, aims),
             "text": self._texts,
             "predicted_embedding": partial(self._plans, "embedding_planning"),
@@ -88,6 +100,7 @@ class Scoring:
             list(pool.map(score_block, self._horizon.spans()))
         if doubt_points and aims:
             refuse_scaled_points(predictions.name, aims)
+        scores.unusable |= {name: why for (name, horizon), why in predictions.faults.items() if horizon == steps}
         return scores
 
     def _geometry(self, name: str, recorded: tuple[int, int], sizes: set[tuple[int, int]]) -> Geometry:
@@ -104,43 +117,63 @@ class Scoring:
         return Stretch(*size)
 
     def _images(self, stop: Event, rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
-        def predicted(scored: ScoredRow, after: Pixels) -> Pixels | None:
-            pixels = (prediction := said(scored.row)).pixels()
-            scores.set_missing("image", scored.row.transition_id, pixels is None)
-            if pixels is not None and pixels.shape != before.shape:
-                raise Error(f"{prediction.origin}: the image is turned by its EXIF data. Save it upright.")
-            self._user_metrics.add(scores, scored, self._horizon.steps, before, after, pixels)
-            return pixels
-
         by_geometry = grouped(
             filter(_is_comparable, rows), lambda each: self._geometries.get(each.row.transition_id, self._usual)
         )
         for geometry, some in by_geometry.items():
             states = _states(some)
             wanted: list[tuple[Row, Side]] = [(state[0].start, "before") for state in states]
-            wanted += [(each.row, "after") for each in some]
+            wanted += [(each.row, "after") for each in some] * (1 + self._needs_whole_screens)
             by_block = grouped(wanted, lambda screen: screen[0].block)
             screens = {block: self._source.screens.read(own, geometry) for block, own in by_block.items()}
             for state in (state for state in states if not stop.is_set()):
-                start = state[0].start
-                before = screens[start.block].picture(start.screen("before")).array()
-                afters = (screens[row.block].picture(row.screen("after")).array() for row, _, _ in state)
-                screen = placement_of(geometry, *start.screen("before").size).screen
-                scores.add(_ids(state), *score_screens(state, before, afters, predicted, screen))
+                placement = placement_of(geometry, *state[0].start.screen("before").size)
+                self._of_a_state(state, screens, placement, said, scores)
 
-    def _diffs(self, rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
-        trees, showing = self._trees(rows), lru_cache(maxsize=2)(showing_in)
+    def _of_a_state(
+        self, state: list[ScoredRow], screens: Mapping[Block, ScreenSet], at: Placement, said: _Said, scores: Scores
+    ) -> None:
+        def pixels(row: Row, side: Side) -> Pixels:
+            return screens[row.block].picture(row.screen(side)).array()
+
+        def guess(scored: ScoredRow, pointer: list[Box]) -> Difference | None:
+            name, predicted = scored.row.transition_id, (prediction := said(scored.row)).pixels()
+            scores.set_missing("image", name, predicted is None)
+            if predicted is not None and predicted.shape != before.shape:
+                raise Error(f"{prediction.origin}: the image is turned by its EXIF data. Save it upright.")
+            if self._needs_whole_screens:
+                self._user_metrics.add(
+                    scores, scored, self._horizon.steps, before, after := pixels(scored.row, "after"), predicted
+                )
+                if self._reader and scored.change_class == "changed":
+                    own = word_f1(self._reader, before, after, predicted, pointer)
+                    scores.add([name], [{"word_f1": own}], [{"word_f1": RowScore(0, own.of)}])
+            return None if predicted is None else Difference.between(before, predicted)
+
+        before = pixels(state[0].start, "before")
+        siblings = [
+            Sibling(
+                each,
+                self._pointers.boxes(each.start, each.row, at),
+                Difference.between(before, pixels(each.row, "after")),
+            )
+            for each in state
+        ]
+        scores.add(_ids(state), *score_screens(siblings, (guess(each.scored, each.pointer) for each in siblings), at))
+
+    def _diffs(self, boxes: Coordinates, rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
+        guesses = {each.row.transition_id: said(each.row).about_trees for each in rows}
+        trees = self._trees(rows, RowTrees._fields if any("tag\tname" in (g or "") for g in guesses.values()) else None)
         for state in _states(rows):
-            known, truths, guesses = [], list[_Edits](), []
-            for scored, own in zip(state, map(trees, state), strict=True):
-                name, texts = scored.row.transition_id, (own.before_a11y_text, own.after_a11y_text)
-                before, after = map(lines_showing, texts) if name in self._terminal else map(showing, own.pair)
-                if (truth := diff_between(before, after).edits) is not None:
-                    known.append(name)
-                    truths.append(Counter[Hashable](truth))
-                    guesses.append(_predicted_edits(said(scored.row), before))
-                    scores.set_missing("diff", name, guesses[-1] is None)
-            scores.add(known, _score_diffs(truths, guesses), _score_diffs(truths, [Counter()] * len(known)))
+            real = (
+                RealChange(trees(each), each.row.transition_id in self._terminal, boxes, each.start.before)
+                for each in state
+            )
+            known = {name: each for name, each in zip(_ids(state), real, strict=True) if each.edits() is not None}
+            own = [change.guess(guesses[name]) for name, change in known.items()]
+            for name, guess in zip(known, own, strict=True):
+                scores.set_missing("diff", name, guess.edits is None, guess.fault)
+            scores.add(known, *score_trees(list(known.values()), own))
 
     def _texts(self, rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
         rows = [each for each in rows if each.row.transition_id in self._terminal]
@@ -148,7 +181,7 @@ class Scoring:
             if (truth := own.after_a11y_text) is not None:
                 name, guess, before = scored.row.transition_id, said(scored.row).text, own.before_a11y_text
                 scores.set_missing("text", name, guess is None)
-                scores.add([name], [_text_scores(truth, guess)], [_text_scores(truth, before)])
+                scores.add([name], [text_scores(truth, guess)], [text_scores(truth, before)])
                 self._user_metrics.add(scores, scored, self._horizon.steps, before or "", truth, guess)
 
     def _actions(self, aims: list[Aim], rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
@@ -157,7 +190,8 @@ class Scoring:
             if not (placed and (box := row.target_box) and (true := row.action).point and box.contains(true.point)):
                 continue
             action = said(row).action
-            scores.set_missing("action", row.transition_id, action is None or action.kind == "unparsed")
+            why = "its action is not understood" if action else None
+            scores.set_missing("action", row.transition_id, action is None or action.kind == "unparsed", why)
             point = action.point if action and action.kind == true.kind else None
             if point := point and self._coordinates.to_screen(row.before, point):
                 aims.append(Aim(point, true.point, box))
@@ -184,8 +218,9 @@ class Scoring:
 
     def _choices(self, rows: list[ScoredRow], said: _Said, scores: Scores) -> None:
         for row in (row for row, _, _ in rows if row.transition_id in self._offered):
-            own, chance, missing = choice_scores(said(row), self._offered[row.transition_id])
-            scores.set_missing("chosen_outcome", row.transition_id, missing)
+            own, chance, missing = choice_scores(guess := said(row), self._offered[row.transition_id])
+            why = None if guess.chosen_outcome is None else "it names no letter that was offered"
+            scores.set_missing("chosen_outcome", row.transition_id, missing, why)
             scores.add([row.transition_id], [own], [chance])
 
     def _trees(self, rows: list[ScoredRow], columns: Sequence[str] | None = None) -> Callable[[ScoredRow], RowTrees]:
@@ -218,38 +253,3 @@ def _states(rows: Iterable[ScoredRow]) -> list[list[ScoredRow]]:
 
 def _ids(rows: Iterable[ScoredRow]) -> list[str]:
     return [each.row.transition_id for each in rows]
-
-
-def _predicted_edits(prediction: Prediction, before: Showing) -> _Edits | None:
-    """None if it says nothing that can be read. Beside lines that can, each that cannot is one wrong edit."""
-    diff, strays = prediction.edits(before)
-    return None if diff.edits is None else Counter[Hashable](diff.edits) + Counter(strays)
-
-
-def _score_diffs(truths: Sequence[_Edits], guesses: Sequence[_Edits | None]) -> list[RowScores]:
-    outcomes = [truth for place, truth in enumerate(truths) if truth not in truths[:place]]
-    distances = [None if guess is None else [_distance(guess, outcome) for outcome in outcomes] for guess in guesses]
-    state = {"tree_sibling_ranking": ranking(list(map(outcomes.index, truths)), distances)}
-    return [state | _diff_scores(truth, guess) for truth, guess in zip(truths, guesses, strict=True)]
-
-
-def _diff_scores(truth: _Edits, guess: _Edits | None) -> RowScores:
-    f1 = 2 * (truth & guess).total() / (truth.total() + guess.total()) if guess else 0
-    return {
-        "tree_diff_f1": RowScore(f1, 1) if truth else RowScore(),
-        "tree_noop_detection": detection(bool(truth), None if guess is None else bool(guess)),
-    }
-
-
-def _text_scores(truth: str, guess: str | None) -> RowScores:
-    """A terminal pads its lines and its screen, so blank space at their ends does not count."""
-    if guess is None:
-        return {"text_f1": RowScore(0, 1), "text_match": RowScore(0, 1)}
-    true, said = Counter(truth.split()), Counter(guess.split())
-    f1 = 2 * (true & said).total() / (true.total() + said.total()) if true or said else 1
-    true_lines, said_lines = ([line.rstrip() for line in text.rstrip().split("\n")] for text in (truth, guess))
-    return {"text_f1": RowScore(f1, 1), "text_match": RowScore(true_lines == said_lines, 1)}
-
-
-def _distance(one: _Edits, other: _Edits) -> int:
-    return one.total() + other.total() - 2 * (one & other).total()

@@ -11,7 +11,7 @@ from agentnet_wm.formats.writing import new_folder
 from agentnet_wm.prompts.examples import Examples
 from agentnet_wm.snapshot import Snapshot, selection_of
 
-_OPTIONS = ("task", "size", "coordinates", "prompt", "targets", "choices", "seed")
+_OPTIONS = ("task", "size", "coordinates", "prompt", "targets", "choices", "seed", "turns")
 
 
 def export(
@@ -25,8 +25,8 @@ def export(
         layout: "walks" is the batch layout. Appending it to a new dataset gives the same rows, `collection_round`
             aside. "sharegpt" is JSONL with images, for LLaMA-Factory and ms-swift.
         progress: Show a progress bar.
-        options: For "sharegpt", any of `task`, `size`, `coordinates`, `prompt`, `targets`, `choices` and `seed`, as
-            `Snapshot.prompts` takes them. The default task is "screen_to_diff".
+        options: For "sharegpt", any of `task`, `size`, `coordinates`, `prompt`, `targets`, `choices`, `seed` and
+            `turns`, as `Snapshot.prompts` takes them. The default task is "screen_to_diff".
 
     Example:
         wm.export(data.filter(split="train"), "sft", "sharegpt", task="screens_to_action", size=wm.MultipleOf(28))

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from agentnet_wm.core.work import progress_bar
 from agentnet_wm.prompts.examples import Example, Examples
+from agentnet_wm.prompts.wording import as_messages
 from agentnet_wm.screens.decoding import pixel_hash
 from agentnet_wm.screens.image_files import ScreenEncoder
 from agentnet_wm.screens.screen_set import Screen
@@ -22,7 +23,7 @@ def write_sharegpt(examples: Examples, out: Path, progress: bool) -> int:
             if example.split not in files:
                 files[example.split] = stack.enter_context((out / f"{example.split}.jsonl").open("w", encoding="utf-8"))
             asked = "".join(piece if isinstance(piece, str) else "<image>" for piece in example.prompt)
-            messages = [{"role": "user", "content": asked}, {"role": "assistant", "content": example.completion}]
+            messages = [*as_messages(example.turns, [asked]), {"role": "assistant", "content": example.completion}]
             line = example.labels | {"messages": messages}
             files[example.split].write(json.dumps(line | {"images": images} if images else line) + "\n")
             bar.update()

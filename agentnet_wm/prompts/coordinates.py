@@ -43,7 +43,7 @@ class Coordinates:
 
     def _axes(self, screen: Screen | None) -> tuple[tuple[float, float], tuple[float, float]]:
         """The scale and the offset of each. With no screen there is no scale, and points stay as they are."""
-        if screen is None:
+        if screen is None or (self.units == "pixels" and isinstance(self.geometry, Native)):
             return (1, 0), (1, 0)
         image_width, image_height, box = placement_of(self.geometry, *screen.size)
         right, bottom = self.extent(screen)

@@ -3,9 +3,9 @@
 import random
 import reprlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from string import ascii_uppercase
@@ -17,9 +17,11 @@ import pyarrow.compute as pc
 from agentnet_wm.core.errors import BatchError, Error, Problem, whole_number
 from agentnet_wm.core.labels import SIDES, Side
 from agentnet_wm.core.text import is_text, many
+from agentnet_wm.dataset.chains import Chains
 from agentnet_wm.dataset.origins import DATASET
 from agentnet_wm.dataset.rows import (
     BLOCK_COLUMNS,
+    Block,
     Places,
     Row,
     SharedBatch,
@@ -32,18 +34,19 @@ from agentnet_wm.dataset.rows import (
 from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.dataset.source import Source
 from agentnet_wm.dataset.terminals import lines_showing, terminal_rows
-from agentnet_wm.dataset.trees import RowTrees
+from agentnet_wm.dataset.trees import BlockTrees, RowTrees
 from agentnet_wm.formats.files import respelled, streamed_json_lines
 from agentnet_wm.formats.walks import Origin
-from agentnet_wm.prompts.coordinates import Coordinates
-from agentnet_wm.prompts.templates import Piece, for_a_terminal, inert, template_for, without_extent, without_media_tags
+from agentnet_wm.prompts.templates import Piece, inert, without_media_tags
+from agentnet_wm.prompts.wording import TURNS, Asked, Turns, Wording
 from agentnet_wm.screens.noise import change_classes
-from agentnet_wm.screens.sizes import Size, geometry_of
+from agentnet_wm.screens.sizes import Size
 from agentnet_wm.stores.locations import Location
-from agentnet_wm.trees.diffs import diff_between, outline, showing_in, tree_in
+from agentnet_wm.trees.diffs import diff_between, showing_in
 
 _showing = lru_cache(maxsize=2)(showing_in)  # siblings share their `before`
 
+_OF_TREES = ("_to_diff", "_to_tree")
 _TARGETS = pa.schema([("id", pa.string()), ("text", pa.large_string())])
 
 Targets = Mapping[str, str] | Location
@@ -52,6 +55,7 @@ Targets = Mapping[str, str] | Location
 @dataclass(frozen=True)
 class Example:
     split: str
+    turns: Turns
     prompt: list[Piece]
     completion: str
     labels: dict[str, object]
@@ -75,22 +79,19 @@ class Examples:
         targets: Targets | None = None,
         choices: int = 4,
         seed: int = 0,
+        turns: int = TURNS,
         progress: bool = False,
     ) -> None:
         joins = {name: join for join in data.joins for name in join.small_names if prompt is not None}
-        self.task, self.template = task, template_for(task, prompt, list(joins))
-        self.coordinates = Coordinates(geometry_of(size), coordinates)
-        self._unsized = without_extent(task) if prompt is None and not self.coordinates.moves_points else None
-        if self._unsized and not data.source.examiner.has_everything:  # no screen is fetched just for its size
-            self.template = self._unsized
-        self._of_terminal = for_a_terminal(task) if prompt is None else None
+        self.wording = Wording(task, size, coordinates, prompt, turns, list(joins), data.source.examiner.has_everything)
+        self.task, self.template, self.coordinates = task, self.wording.template, self.wording.coordinates
         self._choices, self._seed = whole_number("choices", choices, least=2), whole_number("seed", seed, least=0)
         if choices > len(ascii_uppercase):
             raise Error(f"choices must be at most {len(ascii_uppercase)}, as each gets a letter.")
         texts = None if targets is None else _read_targets(targets, data.source)
-        self._diffs = texts is None and task.endswith("_to_diff")
+        self._of_trees = texts is None and task.endswith(_OF_TREES)
         self._next_texts = texts is None and task == "text_to_text"
-        needs_after = self._diffs or self._next_texts
+        needs_after = self._of_trees or self._next_texts
         self.tree_sides = SIDES if needs_after else SIDES[:1] if "tree" in self.template.fields else ()
         rows, self._places = self._plan(data, texts, progress)
         if data.shares and data.origins:
@@ -100,6 +101,13 @@ class Examples:
         for name, column in self.joined.items():
             rows = rows.append_column(column, joins[name].column(name, rows).combine_chunks())
         self.screens, self.trees, self.cache_dir = data.source.screens, data.source.trees, data.source.cache_dir
+        self._past = None
+        if self.wording.turns:
+            past = data.source.examiner.examined(Chains(data, self.wording.turns + 1).rows, self.wording.needs_screens)
+            self._past, rows = (
+                SharedBatch(_with_parents(one_batch(past), past), self.cache_dir),
+                _with_parents(rows, past),
+            )
         self.rows = SharedBatch(rows, self.cache_dir)
         self._steps = runs(rows, *BLOCK_COLUMNS, "trajectory_id", "step")
 
@@ -127,23 +135,18 @@ class Examples:
         """The examples of one of the `blocks`."""
         rows = self.rows.rows(self._places[block.start : block.stop])
         trees = self.trees.to_compare(rows[0].block, self.tree_sides)
-        return (self.example(number, row, trees.of(row)) for number, row in zip(block, rows, strict=True))
+        earlier = cache(partial(self.trees.to_compare, sides=SIDES[:1]))
+        for number, row in zip(block, rows, strict=True):
+            yield self.example(number, row, trees.of(row), self._before(row, earlier))
 
-    def example(self, number: int, row: Row, trees: RowTrees) -> Example:
+    def example(self, number: int, row: Row, trees: RowTrees, past: Sequence[Asked] = ()) -> Example:
         """`trees` has those of the `tree_sides`."""
-        pair = trees.pair if self._diffs else (trees.before_a11y_xml or trees.before_a11y_text, None)
+        pair = trees.pair if self._of_trees else (trees.before_a11y_xml or trees.before_a11y_text, None)
         is_terminal = row.columns["is_terminal"]
-        answer = row.executed if row.is_command else self.coordinates.code(row.before, row.executed)
-        texts = row.columns | {name: row.columns[column] for name, column in self.joined.items()} | {"action": answer}
-        if row.before:
-            texts["width"], texts["height"] = self.coordinates.extent(row.before)
-        if is_terminal:
-            texts["tree"] = trees.before_a11y_text
-        elif "tree" in self.template.fields:
-            place = partial(self.coordinates.to_model, row.before)
-            texts["tree"] = outline(tree_in(pair[0]), place, row.before and row.before.size)
-        values: dict[str, Sequence[Piece]] = {name: [_text(texts.get(name))] for name in self.template.fields}
-        values |= {side: [(row, side)] for side in SIDES}
+        tree = trees.before_a11y_text if is_terminal else pair[0]
+        answer = self.wording.code(step := Asked(row.before, tree, row.executed, row.is_command, is_terminal))
+        texts = row.columns | {name: row.columns[column] for name, column in self.joined.items()}
+        values: dict[str, Sequence[Piece]] = {side: [(row, side)] for side in SIDES}
         labels: dict[str, object] = {"transition_id": row.transition_id}
         if self.task == "choose_outcome":
             options = self.rows.rows(self.offered(number))
@@ -153,15 +156,24 @@ class Examples:
             answer = ascii_uppercase[names.index(row.transition_id)]
         elif self._next_texts:
             answer = trees.after_a11y_text or ""
-        elif self._diffs and is_terminal:
+        elif self._of_trees and self.task == "tree_to_tree":
+            answer = self.wording.outline(pair[1], row.after or row.before)
+        elif self._of_trees and is_terminal:
             answer = str(diff_between(lines_showing(trees.before_a11y_text), lines_showing(trees.after_a11y_text)))
-        elif self._diffs:
+        elif self._of_trees:
             answer = str(diff_between(*map(_showing, pair)))
         target = self.rows.batch["target"][self._places[number]].as_py()
         completion = inert(answer) if target is None else without_media_tags(target)
-        template = self._unsized if self._unsized and not row.before else self.template
-        template = self._of_terminal if self._of_terminal and is_terminal else template
-        return Example(row.split, template.filled(values), completion, labels)
+        turns, prompt = self.wording.prompt(step, past, texts, values)
+        return Example(row.split, turns, prompt, completion, labels)
+
+    def _before(self, row: Row, trees: Callable[[Block], BlockTrees]) -> list[Asked]:
+        """The steps that its earlier turns show, newest first."""
+        found = list[Asked]()
+        while self._past and len(found) < self.wording.turns and (place := row.columns["parent"]) is not None:
+            [row] = self._past.rows([place])
+            found.append(Asked(row.before, trees(row.block).of(row).pair[0], row.executed))
+        return found
 
     def offered(self, number: int) -> list[int]:
         """The places of the rows whose outcomes `choose_outcome` offers, in the order of their letters.
@@ -189,7 +201,7 @@ class Examples:
         if self.task == "choose_outcome":
             rows = _with_siblings(data, progress)
         else:
-            rows = data.examined(self._needs_screens, progress)
+            rows = data.examined(self.wording.needs_screens, progress)
         ids = rows["transition_id"]
         given = pa.table({"id": list(targets or ()), "text": list((targets or {}).values())}, _TARGETS)
         rows = rows.append_column("target", given["text"].take(pc.index_in(ids, given["id"])))
@@ -210,20 +222,17 @@ class Examples:
             return one_batch(rows), np.flatnonzero(kept)
         return one_batch(rows.filter(kept)), np.arange(np.count_nonzero(kept))
 
-    @property
-    def _needs_screens(self) -> bool:
-        sized = self.coordinates.moves_points or self.template.fields & {"width", "height"}
-        return bool(self.template.sides or (sized and not self._unsized))
-
     def _needs(self, rows: pa.Table, has_targets: bool) -> Iterator[tuple[str, pa.ChunkedArray]]:
         """Why a row may be left out, and which rows are not."""
         terminal = rows["is_terminal"]
         if self.task == "text_to_text":
             yield "no terminal's text", terminal
-        if self._needs_screens:  # a command has no points to rescale
+        if self.wording.needs_screens:  # a command has no points to rescale
             yield "no screens", has_screens(rows) if self.template.sides else pc.or_(has_screens(rows), terminal)
         if has_targets:
             yield "no target", pc.is_valid(rows["target"])
+        elif self.task == "tree_to_tree":
+            yield "a missing or cut tree", pc.is_valid(rows["changed_nodes"])
         elif self.task.endswith("_to_diff"):
             yield "a missing or cut tree", pc.or_(pc.is_valid(rows["changed_nodes"]), terminal)
         if self.coordinates.moves_points:
@@ -232,6 +241,10 @@ class Examples:
             counts = rows.filter(has_screens(rows)).group_by("state").aggregate([("outcome", "count_distinct")])
             forks = counts["state"].filter(pc.greater(counts["outcome_count_distinct"], 1))
             yield "no sibling with another outcome", pc.is_in(rows["state"], forks)
+
+
+def _with_parents(rows: pa.RecordBatch, among: pa.Table) -> pa.RecordBatch:
+    return rows.append_column("parent", pc.index_in(rows["parent_transition_id"], among["transition_id"]))
 
 
 def _by_shares(places: Places, datasets: pa.ChunkedArray, shares: Mapping[str, float], seed: int) -> Places:
@@ -245,10 +258,6 @@ def _by_shares(places: Places, datasets: pa.ChunkedArray, shares: Mapping[str, f
     if not drawn:
         raise Error("Every dataset that has a row for this task has the share 0.")
     return np.sort(np.concatenate(drawn))
-
-
-def _text(value: object) -> str:
-    return "" if value is None else inert(str(value))
 
 
 class RowsLeftOut(UserWarning):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from string import Formatter
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -13,16 +14,21 @@ from agentnet_wm.core.labels import PROMPT_TASKS, SIDES, Side
 from agentnet_wm.core.text import is_text
 from agentnet_wm.dataset.rows import Row
 
+_Image = TypeVar("_Image")
+
 Piece = str | tuple[Row, Side]
 """Text, or the screen that stands at this place in it."""
 
 _EXTENT = "Points run from (0, 0) at the top left to ({width}, {height}). "
-_ACTION = f"{_EXTENT}This action is taken:\n{{action}}\n"
+LATER_TURN = "This action is taken:\n"
+_ACTION = f"{_EXTENT}{LATER_TURN}{{action}}\n"
+_TREE = f"These elements are on the screen:\n{{tree}}\n\n{_ACTION}"
 _DIFF = 'List the elements that it adds, changes and removes, or answer "no change".'
 _TERMINAL = "The terminal shows:\n{tree}\n\nThis is entered:\n{action}\n"
 _DEFAULTS = {
     "screen_to_diff": f"{{before}}This is the screen. {_ACTION}{_DIFF}",
-    "tree_to_diff": f"These elements are on the screen:\n{{tree}}\n\n{_ACTION}{_DIFF}",
+    "tree_to_diff": _TREE + _DIFF,
+    "tree_to_tree": f"{_TREE}List the elements that are on the screen next, in the same form.",
     "screens_to_action": (
         f"{{before}}{{after}}These are the screens before and after one action. {_EXTENT}"
         "Write the action as pyautogui code."
@@ -51,8 +57,8 @@ class Template:
         """The screens that it shows."""
         return () if "before" not in self.fields else SIDES if self.fields & {"after", "outcomes"} else SIDES[:1]
 
-    def filled(self, values: Mapping[str, Sequence[Piece]]) -> list[Piece]:
-        pieces: list[Piece] = []
+    def filled(self, values: Mapping[str, Sequence[str | _Image]]) -> list[str | _Image]:
+        pieces: list[str | _Image] = []
         for piece in (piece for text, name in self.parts for piece in (text, *(values[name] if name else ())) if piece):
             if pieces and isinstance(piece, str) and isinstance(pieces[-1], str):
                 pieces[-1] += piece

@@ -17,6 +17,7 @@ from agentnet_wm.dataset.rows import BLOCK_COLUMNS, by_file
 from agentnet_wm.dataset.screens import TileCache
 from agentnet_wm.dataset.trees import RowTrees, TreeCache
 from agentnet_wm.prompts.examples import Example, Examples
+from agentnet_wm.prompts.wording import as_messages
 from agentnet_wm.screens.lazy_arrays import Picture
 from agentnet_wm.stores.cache import cached
 
@@ -93,20 +94,17 @@ def _records(examples: Examples, blocks: Sequence[range]) -> Iterator[_Record]:
 
 
 def _record(example: Example, pictures: Sequence[Picture]) -> _Record:
-    blocks = [{"type": "text", "text": each} if isinstance(each, str) else {"type": "image"} for each in example.prompt]
     images = [Image.fromarray(picture.array()) for picture in pictures]
-    return _turns(example, blocks, [{"type": "text", "text": example.completion}]) | {"images": images}
+    return _turns(example, [{"type": "text", "text": example.completion}]) | {"images": images}
 
 
 def _text_record(example: Example) -> _Record:
-    return _turns(example, "".join(map(str, example.prompt)), example.completion)
+    return _turns(example, example.completion)
 
 
-def _turns(example: Example, asked: object, answered: object) -> _Record:
-    return example.labels | {
-        "prompt": [{"role": "user", "content": asked}],
-        "completion": [{"role": "assistant", "content": answered}],
-    }
+def _turns(example: Example, answered: object) -> _Record:
+    prompt = as_messages(example.turns, example.prompt)
+    return example.labels | {"prompt": prompt, "completion": [{"role": "assistant", "content": answered}]}
 
 
 def _written(examples: Examples, progress: bool) -> Path:
@@ -121,7 +119,9 @@ def _written(examples: Examples, progress: bool) -> Path:
                 bar.update(len(some))
         return folder / "prompts"
 
-    name = blake3(repr((__version__, examples.task, examples.template, examples.coordinates)).encode())
+    name = blake3(
+        repr((__version__, examples.task, examples.template, examples.coordinates, examples.wording.turns)).encode()
+    )
     name.update(examples.places.tobytes())
     deciding = [*BLOCK_COLUMNS, "transition_id", "judged_outcome", "target", *examples.joined.values()]
     for batch in pa.table(examples.rows.batch).to_batches(10_000):

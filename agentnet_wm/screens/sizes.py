@@ -123,3 +123,10 @@ def resized(pixels: Pixels, width: int, height: int) -> Pixels:
     if pixels.shape[:2] == (height, width):
         return pixels
     return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def placed(pixels: Pixels, placement: Placement) -> Pixels:
+    width, height, box = placement
+    inside = resized(pixels, box.width, box.height)
+    margins = (box.y, height - box.y - box.height), (box.x, width - box.x - box.width), (0, 0)
+    return np.pad(inside, margins) if box.area < width * height else inside

@@ -102,6 +102,10 @@ def _all_true(out: Array) -> None:
 
 def _paint_drawn(before: PaintedOnce, numbers: Mapping[str, Any], out: Array) -> None:
     out[:] = before.pixels()
+    draw_action_on(out, numbers)
+
+
+def draw_action_on(out: Array, numbers: Mapping[str, Any]) -> None:
     points = numbers["action_points"][numbers["action_points_mask"]] * out.shape[1::-1]
     _draw(out, points, numbers["action_scroll"])
 

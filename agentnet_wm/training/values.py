@@ -1,6 +1,6 @@
 """All that an item holds but its screens and trees. It is made a column at a time, for many rows at once."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -98,11 +98,20 @@ class _JoinedArrays(Picture):
 
 
 def _derived(rows: SharedBatch, places: Places, geometry: Geometry) -> Array:
-    """Points and boxes are fractions of the row's own `before` array. With no such screen they are unknown."""
     some = rows.batch.slice(places[0], 1) if len(places) == 1 else rows.batch.take(places)
     facts = (some[name].to_pylist() for name in ("action", "action_target", "before_width", "before_height"))
+    derived = numbers_of(zip(*facts, strict=True), geometry)
+    derived["change_class"] = [_CLASS_IDS[name] for name in change_classes(some).to_pylist()]
+    return derived
+
+
+def numbers_of(rows: Iterable[tuple[Any, ...]], geometry: Geometry) -> Array:
+    """From each row's `action`, `action_target`, and width and height before.
+
+    Points and boxes are fractions of the row's own `before` array. With no such screen they are unknown.
+    """
     kinds, scrolls, known, points, frames = [], [], [], [], []
-    for stored, target, width, height in zip(*facts, strict=True):
+    for stored, target, width, height in rows:
         action = action_in_brief(stored, (width, height) if width else None)
         start, end = action.point, action.end or (action.point if action.kind != "drag" else None)
         x, y, wide, high = bounds.values() if (bounds := target and target["bounds"]) else (0, 0, 0, 0)
@@ -117,10 +126,9 @@ def _derived(rows: SharedBatch, places: Places, geometry: Geometry) -> Array:
     within, mask = (np.array(points, np.float64).reshape(-1, 6, 2) / recorded).clip(0, 1), np.array(known)
     fractions = (corner + within * extent) / array_size * mask[..., None]
 
-    derived = np.zeros(len(places), _DERIVED)
+    derived = np.zeros(len(kinds), _DERIVED)
     derived["action_kind_id"], derived["action_scroll"], derived["known"] = kinds, scrolls, True
     derived["action_points"], derived["action_points_mask"] = fractions[:, :2], mask[:, :2]
     derived["target_box"], derived["has_target"] = fractions[:, 2:4].reshape(-1, 4), mask[:, 2]
     derived["screen_box"] = fractions[:, 4:].reshape(-1, 4)
-    derived["change_class"] = [_CLASS_IDS[name] for name in change_classes(some).to_pylist()]
     return derived

@@ -4,20 +4,20 @@ import json
 import re
 import reprlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
+from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
-from agentnet_wm.core.geometry import Box, Point
+from agentnet_wm.core.geometry import Box
 from agentnet_wm.trees.element import Node
-from agentnet_wm.trees.nodes import IN_A_TABLE, Tree, TreePastLimit, parse_table, parse_tree
-from agentnet_wm.trees.scale import fits
+from agentnet_wm.trees.nodes import IN_A_TABLE, IN_AN_OUTLINE, Tree, TreePastLimit, as_xml, parse_table, parse_tree
 
 _STATES = ("checked", "selected", "expanded", "enabled")
-_UNKNOWN = "unknown"
+UNKNOWN = "unknown"
 
 _CLOCK = "(clock)"
 _PANEL = re.compile(r"gnome-shell|plasmashell|.*panel|Taskbar")
@@ -28,10 +28,10 @@ _TIME = re.compile(r".{0,30}\d\u200e?[:\u2236]\d\d.{0,20}|\d{1,4}([-/.])\d\d?\1\
 _NO_CHANGE = "no change"
 
 _FIELDS = ("text", "value", *_STATES)
-_STRING = r'"(?:[^"\\]|\\.)*+"'
+STRING = r'"(?:[^"\\]|\\.)*+"'
 _LINE = re.compile(
-    rf"(added|removed|changed) +([^\s\"]+) +({_STRING})"
-    rf"(?: +({'|'.join(_FIELDS)})=({_STRING}|true|false|null))?(?: +x([1-9]\d{{0,5}}))?"
+    rf"(added|removed|changed) +([^\s\"]+) +({STRING})"
+    rf"(?: +({'|'.join(_FIELDS)})=({STRING}|true|false|null))?(?: +x([1-9]\d{{0,5}}))?"
 )
 
 
@@ -50,7 +50,7 @@ class Element(NamedTuple):
 Showing = Counter[Element]
 
 
-def _elements(tree: Tree) -> Iterator[tuple[Element, Node]]:
+def elements_in(tree: Tree) -> Iterator[tuple[Element, Node]]:
     """In the tree's order, with a panel's clock under one name whatever the time."""
     pending = [(tree.root, "", False)]
     while pending:
@@ -66,26 +66,6 @@ def _elements(tree: Tree) -> Iterator[tuple[Element, Node]]:
             value = node.attributes.get("val:value")
             yield Element(application, node.role, name, text, value, checked, selected, expanded, enabled), node
         pending += [(child, application, on_panel) for child in reversed(node.children)]
-
-
-def outline(tree: Tree | None, place: Callable[[Point], Point], screen: tuple[int, int] | None = None) -> str:
-    """A line for each element that says something, with its corners as `place` gives them, unless they are wrong."""
-    if not tree:
-        return _UNKNOWN
-    lines, is_to_scale = [], not screen or fits(tree, screen)
-    unplaced = {node for window in tree.unplaced for node in window.walk()}
-    for element, node in sorted(_elements(tree), key=lambda found: found[0].application):
-        if not (element.name or element.text or element.value or node.has("editable") or node.has("focusable")):
-            continue
-        words = [element.role, quoted(element.name)]
-        words += [f"text={quoted(element.text)}"] if element.text not in ("", element.name) else []
-        words += [f"value={quoted(element.value)}"] if element.value else []
-        words += [state for state in _STATES[:3] if node.has(state)] + ["disabled"] * (not element.enabled)
-        if is_to_scale and node not in unplaced and (box := node.bounds):
-            corners = place(Point(box.x, box.y)) + place(Point(box.x + box.width, box.y + box.height))
-            words.append(str(list(corners)))
-        lines.append(" ".join(words))
-    return "\n".join(lines) or _UNKNOWN
 
 
 def quoted(value: str | bool | None) -> str:
@@ -128,7 +108,7 @@ class TreeDiff:
 
     def __str__(self) -> str:
         if not self.edits:
-            return _UNKNOWN if self.edits is None else _NO_CHANGE
+            return UNKNOWN if self.edits is None else _NO_CHANGE
         return "\n".join(sorted(f"{edit} x{count}" if count > 1 else str(edit) for edit, count in self.edits.items()))
 
     @staticmethod
@@ -139,6 +119,41 @@ class TreeDiff:
             found = reprlib.repr(strays[0] if strays else text)
             raise Error(f"""Expected a line of a tree diff, such as 'added link "Help"'; found {found}.""")
         return diff
+
+    def apply(self, tree: str) -> str:
+        """The XML of `tree` after these edits. An added element has no box. An edit that fits nothing is dropped."""
+        if self.edits is None or not ((parsed := tree_in(tree)) and parsed.complete):
+            raise Error("Only a known diff can be applied, and only to a whole tree.")
+        namesakes = grouped(elements_in(parsed), lambda each: (each[0].role, each[0].name))
+        top = next((each for each in reversed(parsed.root.children) if each.role == "application"), parsed.root)
+        for edit in sorted(Counter(self.edits).elements(), key=lambda edit: edit.operation, reverse=True):
+            if edit.operation == "added":
+                attributes = {"name": edit.name, "st:showing": "true", "st:enabled": "true"}
+                top.children.append(node := Node(edit.role, attributes))
+                _set(node, edit)
+            elif fitting := [each for each in namesakes.get((edit.role, edit.name), ()) if _fits(edit, *each)]:
+                _set(fitting[0][1], edit)
+        return as_xml(parsed)
+
+
+def _fits(edit: Edit, was: Element, node: Node) -> bool:
+    """An element takes one edit of each field."""
+    now = {"text": node.text.strip(), "value": node.attributes.get("val:value")}
+    if edit.operation == "removed":
+        return node.has("showing") and edit in _edits(was, None)
+    field = edit.field or "text"
+    return node.has("showing") and now.get(field, node.has(field)) == getattr(was, field) != edit.value
+
+
+def _set(node: Node, edit: Edit) -> None:
+    if edit.operation == "removed":
+        del node.attributes["st:showing"]
+    elif edit.field == "text":
+        node.text = str(edit.value or "")
+    elif edit.field:
+        node.attributes.pop(key := "val:value" if edit.field == "value" else f"st:{edit.field}", None)
+        if edit.value not in (None, False):
+            node.attributes[key] = "true" if edit.value is True else str(edit.value)
 
 
 def tree_diff(before: str | None, after: str | None) -> TreeDiff:
@@ -162,7 +177,7 @@ def tree_in(text: str | None) -> Tree | None:
 def showing_in(text: str | None) -> Showing:
     """Empty if the tree cannot tell."""
     tree = tree_in(text)
-    return Counter(element for element, _ in _elements(tree)) if tree and tree.complete else Counter()
+    return Counter(element for element, _ in elements_in(tree)) if tree and tree.complete else Counter()
 
 
 def diff_between(before: Showing, after: Showing) -> TreeDiff:
@@ -172,7 +187,7 @@ def diff_between(before: Showing, after: Showing) -> TreeDiff:
 
 def edits_between(before: Showing, after: Showing) -> list[tuple[Edit, str | bool | None]] | None:
     """Each edit with the value that it replaced, if it replaced one. None if the trees cannot tell."""
-    if not (before and after) or _is_table(before) != _is_table(after):  # the two forms show different things
+    if not (before and after) or form_of(before) != form_of(after):  # the forms show different things
         return None
     namesakes: defaultdict[object, tuple[list[Element], list[Element]]] = defaultdict(lambda: ([], []))
     for side, only_here in enumerate((before - after, after - before)):
@@ -186,14 +201,15 @@ def edits_between(before: Showing, after: Showing) -> list[tuple[Edit, str | boo
     ]
 
 
-def _is_table(showing: Showing) -> bool:
-    return next(iter(showing)).application == IN_A_TABLE
+def form_of(showing: Showing) -> str | None:
+    """None for XML."""
+    return name if (name := next(iter(showing)).application) in (IN_A_TABLE, IN_AN_OUTLINE) else None
 
 
 def read_diff(text: str) -> tuple[TreeDiff, list[str]]:
     """As a model may write it: what parses, and the lines that do not. A code fence is neither."""
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("```")]
-    if len(lines) == 1 and (word := lines[0].lower().removesuffix(".")) in (_NO_CHANGE, _UNKNOWN):
+    if len(lines) == 1 and (word := lines[0].lower().removesuffix(".")) in (_NO_CHANGE, UNKNOWN):
         return TreeDiff(Counter() if word == _NO_CHANGE else None), []
     edits, strays = Counter[Edit](), []
     for line in lines:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from xml.etree import ElementTree
 from xml.parsers import expat
 
 from agentnet_wm.trees import android, macos, windows
@@ -27,8 +28,10 @@ _TABLE_HEADER = re.compile(r"\s*(tag\tname\ttext(?:\t[^\t\r\n]*)*)\tposition[^\t
 # Nothing in a table is escaped, so a name may hold line breaks. Only a position and a size end a row.
 _ROW_END = re.compile(r"\t(\(-?\d+, ?-?\d+\)|)\t(\(-?\d+, ?-?\d+\))(?:\r?\n|\Z)")
 
-IN_A_TABLE = "(table)"
-"""The application of every element of the tab-separated form, which names none."""
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+IN_A_TABLE, IN_AN_OUTLINE = "(table)", "(outline)"
+"""The application of every element of the tab-separated form, and of the prompts'. They name none."""
 
 
 class TreePastLimit(ValueError):
@@ -146,8 +149,30 @@ def parse_table(text: str) -> Tree | None:
             own = own[1:-1].replace('""', '"')
         place = {"cp:screencoord": corner, "cp:size": size}
         nodes.append(Node(cells[0], {"name": cells[1], "st:showing": "true", "st:enabled": "true", **place}, own))
-    root = Node("desktop-frame", {}, children=[Node("application", {"name": IN_A_TABLE}, children=nodes)])
-    return Tree(root, complete=3 * len(nodes) == len(pieces) and not rest.strip())
+    return flat_tree(IN_A_TABLE, nodes, complete=3 * len(nodes) == len(pieces) and not rest.strip())
+
+
+def flat_tree(form: str, nodes: list[Node], complete: bool = True) -> Tree:
+    return Tree(Node("desktop-frame", {}, children=[Node("application", {"name": form}, children=nodes)]), complete)
+
+
+def as_xml(tree: Tree) -> str:
+    """In AT-SPI's terms, whichever system it is from."""
+    pending = [(tree.root, root := ElementTree.Element("desktop-frame"))]
+    for node, element in pending:
+        element.attrib = {key: value for key, value in node.attributes.items() if not key.startswith("xmlns")}
+        element.text = node.text
+        for child in node.children:
+            tag = re.sub(r"^(?=[\d.-]|$)|[^\w.-]", "_", child.role, flags=re.ASCII)
+            pending.append((child, ElementTree.SubElement(element, tag)))
+    names = {prefix: name for name, prefix in _USUAL_PREFIXES.items()}
+    for prefix in sorted({key.partition(":")[0] for _, element in pending for key in element.attrib if ":" in key}):
+        root.set(f"xmlns:{prefix}", f"uri:deskat:{names.get(prefix, prefix)}.at-spi.gnome.org")
+    return text_of_xml(root)
+
+
+def text_of_xml(root: ElementTree.Element) -> str:
+    return _NOT_XML.sub("", ElementTree.tostring(root, "unicode"))
 
 
 def _refuse_declaration(*_: object) -> None:

@@ -1,16 +1,12 @@
 """Where a prediction differs from the truth, in pixels and in edits, by the rules that score it."""
 
-from collections import Counter
-
 import numpy as np
 
-from agentnet_wm.dataset.terminals import lines_showing
-from agentnet_wm.dataset.trees import RowTrees
-from agentnet_wm.evaluation.predictions import Prediction
-from agentnet_wm.evaluation.screen_scores import TOLERANCE
+from agentnet_wm.evaluation.differences import TOLERANCE
+from agentnet_wm.evaluation.tree_scores import Edits, RealChange
 from agentnet_wm.pages.diff_lines import DiffLine, edit_line
 from agentnet_wm.screens.decoding import Pixels
-from agentnet_wm.trees.diffs import Edit, diff_between, showing_in
+from agentnet_wm.trees.diffs import Edit
 
 # The legend's colours, in viewer.css, are the same.
 _WHERE_IT_CHANGED, _WHERE_IT_STAYED = (214, 0, 132), (0, 92, 230)
@@ -33,17 +29,15 @@ def _furthest(one: Pixels, other: Pixels) -> Pixels:
     return np.asarray(np.maximum(np.maximum(gap[..., 0], gap[..., 1]), gap[..., 2]))
 
 
-def compared_edits(trees: RowTrees, is_terminal: bool, prediction: Prediction) -> dict[str, list[DiffLine]] | None:
+def compared_edits(change: RealChange, reply: str | None) -> dict[str, list[DiffLine]] | None:
     """The edits that were `missed`, `wrong` and `right`. None if the true diff is not known."""
-    texts = (trees.before_a11y_text, trees.after_a11y_text)
-    before, after = map(lines_showing, texts) if is_terminal else map(showing_in, trees.pair)
-    if (known := diff_between(before, after).edits) is None:
+    guess = change.guess(reply)
+    if (true := change.edits(guess.form)) is None:
         return None
-    diff, unreadable = prediction.edits(before)
-    true, said = Counter(known), Counter(diff.edits or {})
-    wrong = [*_lines(said - true), *(DiffLine.of("", line) for line in unreadable)]
-    return {"missed": _lines(true - said), "wrong": wrong, "right": _lines(true & said)}
+    said = guess.edits or Edits()
+    return {"missed": _lines(true - said), "wrong": _lines(said - true), "right": _lines(true & said)}
 
 
-def _lines(edits: Counter[Edit]) -> list[DiffLine]:
-    return [edit_line(edit, edits[edit]) for edit in sorted(edits, key=str)]
+def _lines(edits: Edits) -> list[DiffLine]:
+    in_order = sorted(edits, key=lambda each: (not isinstance(each, Edit), str(each)))
+    return [edit_line(each, edits[each]) if isinstance(each, Edit) else DiffLine.of("", str(each)) for each in in_order]

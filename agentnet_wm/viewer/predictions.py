@@ -21,6 +21,7 @@ from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.dataset.terminals import terminal_rows
 from agentnet_wm.evaluation.evaluate import evaluate, rows_to_score
 from agentnet_wm.evaluation.predictions import Prediction, Predictions
+from agentnet_wm.evaluation.tree_scores import RealChange
 from agentnet_wm.pages.diff_lines import DiffLine, text_lines
 from agentnet_wm.pages.marks import Marks, marks_of
 from agentnet_wm.prompts.coordinates import Coordinates
@@ -214,7 +215,8 @@ class ModelPages:
         catalog = self._site.catalog
         first, last = catalog.trees(step.start), catalog.trees(step.row)
         trees = last._replace(before_a11y_xml=first.before_a11y_xml, before_a11y_text=first.before_a11y_text)
-        return compared_edits(trees, step.row.transition_id in self._terminal, said)
+        is_terminal = step.row.transition_id in self._terminal
+        return compared_edits(RealChange(trees, is_terminal, self._coordinates, step.start.before), said.about_trees)
 
     def _point(self, step: PredictedStep, said: Prediction) -> Point | None:
         """Where the predicted action points, in the screen's pixels."""
@@ -225,7 +227,7 @@ class ModelPages:
         with scratch_folder(data.source.cache_dir) as scratch:
             spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - it has no name, and lasts as long as the pages
         weakref.finalize(self, spool.close)
-        return Predictions(file, data, spool)
+        return Predictions(file, data, spool, self._coordinates.geometry)
 
 
 def _fields(models: Sequence[Predictions], horizon: int) -> set[str]:

@@ -45,7 +45,7 @@ def test_whatever_ignores_the_action_ranks_at_exactly_chance(data):
 
 def test_pixel_metrics_agree_with_their_definitions_on_real_screens(tmp_path):
     wm.append(SAMPLE / "batch-001", tmp_path / "dataset")
-    data, size = wm.open_dataset(tmp_path / "dataset").filter(split=["train", "val"]), (480, 270)
+    data, size = wm.open_dataset(tmp_path / "dataset").filter(split=["train", "val"], step=0), (480, 270)
     noise = np.random.default_rng(0).integers(-12, 13, (270, 480, 3))
     guesses = list(
         predict(data, size, image=lambda i: (0.3 * i["before"] + 0.7 * i["after"] + noise).clip(0, 255).astype("u1"))
@@ -55,11 +55,18 @@ def test_pixel_metrics_agree_with_their_definitions_on_real_screens(tmp_path):
     for item, guess in zip(data.pairs(size), guesses, strict=True):
         if (item["change_class"], item["transition_role"]) == ("changed", "branch"):
             before, after, image = (each.astype(int) for each in (item["before"], item["after"], guess["image"]))
+            for point in ((960, 540), (item["action"]["x"], item["action"]["y"])):
+                (left, top), (right, bottom) = (
+                    (np.array(point, int) - 14) // 4 - 3,
+                    -((-np.array(point, int) - 26) // 4) + 3,
+                )
+                pointer = slice(max(top, 0), bottom), slice(max(left, 0), right)
+                after[pointer] = image[pointer] = before[pointer]
             error, copied = error + abs(image - after).sum(), copied + abs(before - after).sum()
             mask = (before != after).any(2)
             inside, area = inside + abs(image - after)[mask].sum(), area + 3 * mask.sum()
             true, said = (abs(each - before).max(2) > 8 for each in (after, image))
-            overlaps.append((true & said).sum() / (true | said).sum())
+            overlaps.append(((true & said).sum() - (said & ~true).sum()) / (true | said).sum())
     found = values(wm.evaluate(data, guesses).branch)
     assert len(overlaps) > 1
     assert found["gain_over_copy"] == pytest.approx(1 - error / copied)
@@ -95,10 +102,10 @@ def test_a_missing_prediction_scores_worst_and_is_counted(data):
     report = wm.evaluate(data, [each for each in truth if each["transition_id"] != "w0/step_000"])
     assert report.missing == 1
     assert {each.missing for each in report.main.values()} == {1}
-    for name in ("localisation", "tree_diff_f1", "element_hit"):
-        assert report.main[name].value == pytest.approx(11 / 12)
+    for name, right in {"localisation": 10, "tree_diff_f1": 11, "element_hit": 11}.items():
+        assert report.main[name].value == pytest.approx(right / 12)
     changed = sum(2 * 128 * 30 * (30 + number) for number in range(6))
-    assert report.main["gain_over_copy"].value == pytest.approx(1 - 255 * 64 * 48 / changed)
+    assert report.main["gain_over_copy"].value == pytest.approx(1 - 255 * 64 * 48 / changed, abs=0.01)  # the pointer
 
 
 @pytest.mark.parametrize(
@@ -257,9 +264,12 @@ def test_the_command_scores_a_file(source, tmp_path):
         ([{"transition_id": "w0/step_000", "action": {"kind": "tap"}}], "action.kind is 'tap': it should be 'click'"),
         ([{"transition_id": "w0/step_000", "action": {"kind": "click", "x": 3}}], "only one of x and y"),
         ([{"transition_id": "w0/step_000", "action": [3, 4]}], "action should be pyautogui code"),
-        ([{"transition_id": "w0/step_000", "picture": "a.png"}], "each needs an image, a diff, a tree or an action"),
+        (
+            [{"transition_id": "w0/step_000", "picture": "a.png"}],
+            "each needs an image, html, a diff, a tree or an action",
+        ),
         ([{"transition_id": "seen/step_000", "diff": ""}], "0 of the 1 given are for selected rows"),
-        ({"w0/step_000": "no change"}, "iterable of dicts"),
+        ({"w0/step_000": "no change"}, "or dicts with a transition_id"),
     ],
 )
 def test_unusable_predictions_are_refused_by_name(data, given, message):

@@ -46,7 +46,7 @@ def test_a_users_metric_sees_the_worst_image_for_a_missing_one_and_cannot_spoil_
     some = data.filter(trajectory_id="w0", transition_role="main")
     report = wm.evaluate(some, list(predict(some, image="after"))[:1], metrics={"least": least_error})
     assert report.row_scores["least"].to_pylist() == [0, 128]
-    assert report.row_scores["localisation"].to_pylist() == [1, 0]
+    assert report.row_scores["localisation"].to_pylist() == [1, -1]
     assert report.main["least"].missing == 1
 
 

@@ -106,7 +106,7 @@ def test_a_rollout_follows_the_parents_past_a_rollback(tmp_path):
 def test_a_step_that_is_left_out_of_a_rollout_scores_worst(data):
     said = [each for each in rolled_out(data, 3, image=truth) if each["transition_id"] != "a/step_001"]
     report = wm.evaluate(data, said)
-    assert [found.main["localisation"].value for found in report.by_horizon.values()] == [0.75, 0.75, 1]
+    assert [found.main["localisation"].value for found in report.by_horizon.values()] == [0.5, 0.5, 1]
     assert report.missing == 2
 
 

@@ -1,8 +1,8 @@
 """A batch that is sound and still looks wrong, before and after it is published."""
 
 import json
-from dataclasses import replace
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest

@@ -16,8 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Left out of")
 
 
 def text(turns):
-    [turn] = turns
-    content = turn["content"]
+    content = turns[-1]["content"]
     return content if isinstance(content, str) else "".join(block.get("text") or "[screen]" for block in content)
 
 

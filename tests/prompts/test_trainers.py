@@ -1,10 +1,13 @@
-"""A few steps of TRL's own `SFTTrainer`, on CPU. `python scripts/run.py trainers` runs them."""
+"""A few steps of TRL's own trainers, on CPU. `python scripts/run.py trainers` runs them."""
 
 import math
 import subprocess
 import sys
 
 import pytest
+
+import agentnet_wm as wm
+from tests.test_docs import blocks
 
 pytestmark = [pytest.mark.trainers, pytest.mark.filterwarnings("ignore:Left out of")]
 
@@ -35,16 +38,16 @@ def tokenizer(folder):
     return AutoTokenizer.from_pretrained(folder, pad_token="<|endoftext|>", chat_template=CHAT)
 
 
-def trained(model, processor, rows, out, rate):
+def trained(model, processor, rows, out, rate, steps=6):
     from trl import SFTConfig, SFTTrainer
 
-    options = {"max_steps": 6, "per_device_train_batch_size": 2, "learning_rate": rate, "logging_steps": 1}
+    options = {"max_steps": steps, "per_device_train_batch_size": 2, "learning_rate": rate, "logging_steps": 1}
     options |= {"max_length": None, "use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
     trainer = SFTTrainer(model, SFTConfig(out, **options), train_dataset=rows, processing_class=processor)
     batch = next(iter(trainer.get_train_dataloader()))
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    assert len(losses) == 6
+    assert len(losses) == steps
     assert all(map(math.isfinite, losses))
     assert min(losses[3:]) < losses[0]
     return batch
@@ -66,6 +69,23 @@ def test_a_language_model_learns_the_diffs_alone(data, folder, tokenizer, tmp_pa
     rows = data.filter(split="train").prompts("tree_to_diff", streaming=streaming)
     batch = trained(AutoModelForCausalLM.from_pretrained(folder), tokenizer, rows, tmp_path, 2e-4)
     assert supervised(batch, tokenizer) <= answers(rows)
+
+
+def test_the_manuals_grpo_run_is_paid_by_the_reward(data, folder, tokenizer, tmp_path):
+    from transformers import AutoModelForCausalLM
+    from trl import GRPOConfig
+
+    # A model this small writes no diff by itself, so it is first taught to say that little changes.
+    train, network = data.filter(split="train"), AutoModelForCausalLM.from_pretrained(folder)
+    trained(network, tokenizer, train.prompts("tree_to_diff"), tmp_path, 1e-3, steps=30)
+    options = {"max_steps": 2, "per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 24}
+    config = GRPOConfig(
+        tmp_path, **options, use_cpu=True, bf16=False, report_to="none", save_strategy="no", logging_steps=1
+    )
+    [example] = (each for each in blocks("docs/world-models.md", "py") if "GRPO" in each)
+    exec(example, names := {"wm": wm, "train": train, "network": network, "config": config, "tokenizer": tokenizer})
+    paid = [entry["rewards/next_state/mean"] for entry in names["trainer"].state.log_history if "reward" in entry]
+    assert len(paid) == 2 and 0 < max(paid) <= 1
 
 
 @pytest.mark.parametrize(

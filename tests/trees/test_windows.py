@@ -2,8 +2,8 @@ import pytest
 
 import agentnet_wm as wm
 from agentnet_wm.core.geometry import Point
-from agentnet_wm.trees.diffs import outline
 from agentnet_wm.trees.nodes import changed_nodes, parse_tree
+from agentnet_wm.trees.outlines import outline
 from agentnet_wm.trees.targets import Target, field_typed_into, target_at
 
 ALL, HERE = (0, 0, 200, 100), (20, 30, 30, 20)

@@ -5,8 +5,8 @@ from PIL import Image
 
 import agentnet_wm as wm
 from agentnet_wm.core.geometry import Point
-from agentnet_wm.trees.diffs import outline
 from agentnet_wm.trees.nodes import parse_tree
+from agentnet_wm.trees.outlines import outline
 from agentnet_wm.trees.targets import field_typed_into, target_column
 from tests.synthetic import node, tree, write_walk
 from tests.trees.test_targets import window, with_application

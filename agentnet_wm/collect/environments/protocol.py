@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from agentnet_wm.actions.gestures import Action
 from agentnet_wm.collect.tasks import RunnableTask
 from agentnet_wm.core.errors import Error
 from agentnet_wm.screens.decoding import Pixels
+from agentnet_wm.states.seen import TerminalView
 
 
 class EnvironmentFault(Error):
@@ -20,12 +21,6 @@ class Checked:
     """By the condition's name."""
     score: float | None = None
     """For an environment that scores the task itself."""
-
-
-class TerminalView(NamedTuple):
-    text: str
-    entries: tuple[str, ...]
-    """Of the working directory. A folder's name ends in a slash."""
 
 
 @runtime_checkable

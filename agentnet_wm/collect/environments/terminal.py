@@ -9,9 +9,10 @@ from typing import NamedTuple, cast
 from agentnet_wm.actions.gestures import Action, Type
 from agentnet_wm.collect.environments.helper import Helped, Helper
 from agentnet_wm.collect.environments.packages import require
-from agentnet_wm.collect.environments.protocol import EnvironmentFault, TerminalView
+from agentnet_wm.collect.environments.protocol import EnvironmentFault
 from agentnet_wm.collect.environments.sandbox import MEMORY, Sandbox, system_packages
 from agentnet_wm.collect.tasks import RunnableTask
+from agentnet_wm.states.seen import TerminalView
 
 _HOME = "/home/user"
 _SECONDS = 30

@@ -1,13 +1,12 @@
 """What these readers share. A dataset may be far larger than memory, so an episode is unpacked only when it is due."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 from blake3 import blake3
 
@@ -19,8 +18,7 @@ from agentnet_wm.formats.options import BatchOptions
 from agentnet_wm.formats.points import ORIGINAL
 from agentnet_wm.formats.sequences import Act, reading_of
 from agentnet_wm.formats.walks import PLATFORM, Identity, InputFile, Observation, Origin, Reading, Remarks
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+from agentnet_wm.trees.nodes import text_of_xml
 
 
 class Step(NamedTuple):
@@ -78,7 +76,7 @@ class Episode:
             return InputFile(path, f"the {what} of step {step.number} of {self.id}", self.origin)
 
         screen = written(step.screen, "screen") if isinstance(step.screen, bytes) else step.screen
-        xml = None if step.tree is None else _NOT_XML.sub("", tostring(step.tree, "unicode"))
+        xml = None if step.tree is None else text_of_xml(step.tree)
         return Observation(screen, written(xml.encode(), "tree") if xml else None, None) if screen else None
 
 

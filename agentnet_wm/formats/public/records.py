@@ -19,7 +19,7 @@ from agentnet_wm.formats.walks import Origin
 
 _NAME = re.compile(r".*(-\d+-of-\d+|\.tfrecords?)(\.gz)?", re.IGNORECASE)
 _MOST_BYTES = 1 << 30
-_HEADER = struct.Struct("<QI")
+_HEADER, _HEADER_SIZE = "<QI", 12
 
 Example = dict[str, list[Any]]
 Fields = defaultdict[int, list[Any]]
@@ -61,11 +61,11 @@ def examples_in(path: Path) -> Iterator[tuple[Origin, Example]]:
 
 
 def _record(file: IO[bytes]) -> bytes | None:
-    if not (header := file.read(_HEADER.size)):
+    if not (header := file.read(_HEADER_SIZE)):
         return None
-    if len(header) < _HEADER.size:
+    if len(header) < _HEADER_SIZE:
         raise EOFError
-    size, check = _HEADER.unpack(header)
+    size, check = struct.unpack(_HEADER, header)
     if check != _checksum(header[:8]) or size > _MOST_BYTES:
         raise ValueError("its length does not match its checksum")
     if len(record := file.read(size)) + len(last := file.read(4)) < size + 4:

@@ -257,7 +257,9 @@ def test_two_halves_read_as_one_and_any_others_keep_all_their_rows(release, tmp_
     assert len(check_screens(wm.open_dataset(halves).pairs(), release.batches)) == 30
     for other in (release.folder, release.ours):
         mixed = wm.open_dataset([halves[0], other])
-        assert len(set(mixed.index["transition_id"].to_pylist())) == len(wm.open_dataset(halves[0])) + len(wm.open_dataset(other))
+        assert len(set(mixed.index["transition_id"].to_pylist())) == len(wm.open_dataset(halves[0])) + len(
+            wm.open_dataset(other)
+        )
 
 
 def test_a_second_attempt_under_a_later_tag_is_in_that_round(tmp_path, repo):

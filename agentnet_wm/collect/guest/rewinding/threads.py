@@ -11,7 +11,7 @@ _CONTINUE, _DETACH, _TO_SYSTEM_CALL, _SEIZE, _INTERRUPT = 7, 17, 24, 0x4206, 0x4
 _GET_REGISTERS, _SET_REGISTERS, _GET_MASK, _SET_MASK = 0x4204, 0x4205, 0x420A, 0x420B
 _FOLLOW_CLONES, _ANY_THREAD, _CLONED, _INTERRUPTED = 8, 0x40000000, 3, 128
 _GENERAL, _VECTOR = 1, 0x202
-_LAYOUT = struct.Struct("27q")  # user_regs_struct, and these are places in it
+_LAYOUT = "27q"  # user_regs_struct, and these are places in it
 _RESULT, _CALL, _PLACE, _STACK, _OWN_STORAGE, _ARGUMENTS = 10, 15, 16, 19, 21, (14, 13, 12, 7, 9, 8)
 _CALL_SIZE, _RED_ZONE = 2, 128  # of the instruction, and what a function may use below its stack
 _TO_BE_REPEATED = (-4, -512, -513, -514, -516)  # EINTR and the kernel's own ERESTART codes
@@ -56,7 +56,7 @@ class Thread:
         if (status := self._wait()) >> 16 != _INTERRUPTED:
             self._signal = status >> 8 & 0xFF
             raise AtWork("a signal is on its way")
-        general = list(_LAYOUT.unpack(self._read(_GENERAL)))
+        general = list(struct.unpack(_LAYOUT, self._read(_GENERAL)))
         if general[_CALL] < 0 or general[_RESULT] not in _TO_BE_REPEATED:
             raise AtWork("a program is running")
         # The kernel would go on with the wait from notes of its own, which cannot be saved. So it begins again.
@@ -66,7 +66,7 @@ class Thread:
 
     def resume(self) -> None:
         if hasattr(self, "registers"):
-            self._write(_GENERAL, _LAYOUT.pack(*self.registers.general))
+            self._write(_GENERAL, struct.pack(_LAYOUT, *self.registers.general))
             self._write(_VECTOR, self.registers.vector)
             self._trace(_SET_MASK, 8, self.registers.blocked_signals)
         self._trace(_DETACH, 0, self._signal)
@@ -78,7 +78,7 @@ class Thread:
         while stops < 2:  # as it enters the call, and as it leaves
             self._trace(_TO_SYSTEM_CALL)
             stops += self._wait() >> 16 != _CLONED
-        if -4096 < (result := int(_LAYOUT.unpack(self._read(_GENERAL))[_RESULT])) < 0:
+        if -4096 < (result := int(struct.unpack(_LAYOUT, self._read(_GENERAL))[_RESULT])) < 0:
             raise OSError(-result, os.strerror(-result))
         return result
 
@@ -106,7 +106,7 @@ class Thread:
         general = list(self.registers.general)
         for place, value in ((_RESULT, number), *zip(_ARGUMENTS, arguments, strict=False)):
             general[place] = value
-        self._write(_GENERAL, _LAYOUT.pack(*general))
+        self._write(_GENERAL, struct.pack(_LAYOUT, *general))
         self._trace(_SET_MASK, 8, b"\xff" * 8)  # no handler may run meanwhile
 
     def _read(self, kind: int) -> bytes:

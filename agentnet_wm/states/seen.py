@@ -1,15 +1,16 @@
-"""What a policy is shown, and what it gives back."""
+"""One screen, with its tree and the elements that can be clicked."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from agentnet_wm.collect.environments.protocol import TerminalView
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.geometry import Box, Point
+from agentnet_wm.screens.decoding import SIGNATURE, Pixels, ScreenDecoder
+from agentnet_wm.screens.image_files import ScreenEncoder
+from agentnet_wm.screens.sizes import Geometry, Native, placed, placement_of
 from agentnet_wm.trees.diffs import tree_in
 from agentnet_wm.trees.element import Node
 from agentnet_wm.trees.nodes import Tree
@@ -42,16 +43,69 @@ class Control(NamedTuple):
         return f"{self.role} {json.dumps(self.name, ensure_ascii=False)}{text}"
 
 
-@dataclass(frozen=True, eq=False)
-class Seen(Mapping[str, object]):
-    """One screen. It also reads as OSWorld's dict."""
+class TerminalView(NamedTuple):
+    text: str
+    entries: tuple[str, ...] = ()
+    """Of the working directory. A folder's name ends in a slash."""
 
-    screenshot: bytes | None = field(repr=False)
-    """A PNG file. A terminal has none, and no size."""
-    accessibility_tree: str | None = field(repr=False)
-    size: tuple[int, int] | None
-    digest: str
-    terminal: TerminalView | None = None
+
+class Seen(Mapping[str, object]):
+    """It also reads as OSWorld's dict."""
+
+    def __init__(
+        self,
+        screen: bytes | Pixels | Callable[[], bytes] | None,
+        tree: str | Callable[[], str | None] | None,
+        size: tuple[int, int] | None,
+        digest: str = "",
+        terminal: TerminalView | None = None,
+        is_predicted: bool = False,
+    ) -> None:
+        """A dataset's files are read when they are first needed. Predicted pixels need not have the `size`."""
+        self._screen, self._tree, self._arrays = screen, tree, dict[Geometry, Pixels]()
+        self.size, self.digest, self.terminal, self.is_predicted = size, digest, terminal, is_predicted
+        self.targets = dict[str, dict[str, object] | None]()
+        """By action, where a dataset has them."""
+
+    @property
+    def has_screen(self) -> bool:
+        return self._screen is not None
+
+    @property
+    def is_empty(self) -> bool:
+        """As after a prediction that cannot be used."""
+        return not (self.has_screen or self.terminal or self.accessibility_tree)
+
+    @cached_property
+    def screenshot(self) -> bytes | None:
+        """A PNG file. A terminal has none, and no size."""
+        file = self._screen() if callable(self._screen) else self._screen
+        if file is None or (isinstance(file, bytes) and file.startswith(SIGNATURE)):
+            return file
+        return ScreenEncoder().png(self.pixels(Native()))
+
+    @cached_property
+    def accessibility_tree(self) -> str | None:
+        return self._tree() if callable(self._tree) else self._tree
+
+    def pixels(self, geometry: Geometry) -> Pixels:
+        """As training has them. They are kept, so they must not be changed."""
+        if self._screen is None or not self.size:
+            raise Error("This state has no screen" + ", since the model predicted no image" * self.is_predicted + ".")
+        if geometry not in self._arrays:
+            given = self._screen() if callable(self._screen) else self._screen
+            whole = ScreenDecoder().decode(given).pixels if isinstance(given, bytes) else given
+            self._arrays[geometry] = placed(whole, placement_of(geometry, *self.size))
+        return self._arrays[geometry]
+
+    def without_bars(self, predicted: Pixels) -> Pixels:
+        """A model predicts at the size that it asked for."""
+        asked = (geometry for geometry, pixels in list(self._arrays.items()) if pixels.shape == predicted.shape)
+        geometry = next(asked, None)
+        return predicted[placement_of(geometry, *self.size).screen.slices] if geometry and self.size else predicted
+
+    def __repr__(self) -> str:
+        return f"<Seen: {'predicted' if self.is_predicted else 'real'}, {self.size or 'no screen'}>"
 
     @cached_property
     def tree(self) -> Tree | None:
@@ -104,42 +158,3 @@ class Seen(Mapping[str, object]):
 def _control(node: Node) -> Control | None:
     box = node.bounds if node.role in _CONTROLS and node.has("showing") and node.has("enabled") else None
     return Control(node.role, node.name, node.text.strip()[:_MOST_TEXT], box) if box and box.area > 1 else None
-
-
-@dataclass(frozen=True)
-class State:
-    """What a policy gets. It has nothing of the task's conditions or solution.
-
-    Attributes:
-        instruction, hint: The task's. The hint may be None.
-        observation: The screen now. It has `screenshot` (a PNG file's bytes), `size`, `accessibility_tree` (XML),
-            `elements` (each with a `role`, a `name`, `bounds` and a `centre`) and `accessibility_text`, their numbered
-            list. It also reads as OSWorld's dict. In a terminal it has only `accessibility_text`, the terminal's text.
-        history: The actions on the path to this screen.
-        feedback: None before a rollback. After one, it says what was left unmet.
-        avoid: The actions that were proposed here already, when a different one is wanted. Otherwise it is empty.
-    """
-
-    instruction: str
-    hint: str | None
-    observation: Seen
-    history: tuple[str, ...]
-    feedback: str | None = None
-    avoid: tuple[str, ...] = ()
-
-
-class Proposal(NamedTuple):
-    action: str
-    words: str | None = None
-
-
-Policy = Callable[[State], object]
-
-
-def proposal_in(reply: object) -> Proposal:
-    match reply:
-        case str(action):
-            return Proposal(action)
-        case (str(action), str() | None as words):
-            return Proposal(action, words)
-    raise Error(f"a policy should return an action, or an action and its words, as text; not {type(reply).__name__}")
