@@ -14,8 +14,8 @@ from benchmarks import (
     collecting,
     contents,
     deflating,
+    design_size,
     exploring,
-    growth,
     loading,
     looking_ahead,
     misplacing,
@@ -38,7 +38,7 @@ PARTS = (
     "batches",
     "scale",
     "reports",
-    "growth",
+    "design-size",
     "others",
     "collecting",
     "exploring",
@@ -49,6 +49,7 @@ PARTS = (
     "look-ahead",
     "misplaced",
 )
+_OF_THE_DATASET = {"contents", "cheats", "publishing", "loading", "batches", "scale", "reports", "others"}
 _ROLLBACK_TASKS = 40
 
 
@@ -67,9 +68,6 @@ def without_branches(format: str, runs: Path, work: Path, repeats: int) -> None:
 @click.argument("batch", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--only", type=click.Choice(PARTS), multiple=True, default=PARTS, help="May be given several times.")
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True, help="Runs for each median.")
-@click.option(
-    "--batch-rows", type=click.IntRange(min=10), default=15_000, show_default=True, help="In the large batch."
-)
 @click.option("--rows", type=click.IntRange(min=1), default=600_000, show_default=True, help="In the large index.")
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the loading figures here, as SVG.")
 @click.option("--image", type=click.Path(path_type=Path), default=image_folder, help="The one that build-vm made.")
@@ -89,7 +87,6 @@ def main(
     batch: Path,
     only: tuple[str, ...],
     repeats: int,
-    batch_rows: int,
     rows: int,
     chart_file: Path | None,
     image: Path,
@@ -112,22 +109,15 @@ def main(
             show(redacting.on_a_batch(batch, work))
         if "rollback" in only:
             show(rollback.measure(work, _ROLLBACK_TASKS))
+        if "design-size" in only:
+            show(design_size.measure(batch, work))
         if "look-ahead" in only:
             show(looking_ahead.measure(work))
         if "deflate" in only:
             show(deflating.measure(batch, repeats))
         if "misplaced" in only:
             show(misplacing.measure(batch))
-        if set(only) - {
-            "collecting",
-            "exploring",
-            "recall",
-            "reading",
-            "rollback",
-            "look-ahead",
-            "deflate",
-            "misplaced",
-        }:
+        if set(only) & _OF_THE_DATASET:
             publishing.append(batch, work / "ours")
         if "contents" in only:
             show(contents.measure(work / "ours"))
@@ -150,8 +140,6 @@ def main(
             show(scale.measure(work, rows, repeats))
         if "reports" in only:
             show(reports.measure(batch, work, rows, repeats))
-        if "growth" in only:
-            show(growth.measure(batch, work, batch_rows))
         if "others" in only:
             show(others.measure(batch, work, repeats))
         if unbranched:

@@ -19,13 +19,25 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 _SECTIONS = {
     "Read": "open_dataset Snapshot load_dataset WalksBuilder export tree_diff TreeDiff",
     "Train": "Pairs Windows Rollouts Siblings Stream Loader Fit MultipleOf Crop collate",
-    "Score": "evaluate Evaluation",
-    "Collect": "prepare PrepareResult collect CollectResult State grow GrowResult OSWorld Recorder",
-    "Publish": "append AppendResult copy CopyResult withdraw correct publish_verdicts split_of",
+    "Score": "evaluate Evaluation reward",
+    "Use a world model": "State Lookup ServedModel Simulator LookAhead",
+    "Collect": "prepare PrepareResult collect CollectResult grow GrowResult OSWorld Recorder",
+    "Publish": "append AppendResult redact RedactResult copy CopyResult withdraw correct publish_verdicts split_of",
     "Check": "audit Audit verify Verification",
     "Errors": "Error BatchError RevisionError OutcomeUnknown",
 }
-_CONSTRUCTED = {"Crop", "Fit", "MultipleOf", "OSWorld", "Recorder", "WalksBuilder"}
+_CONSTRUCTED = {
+    "Crop",
+    "Fit",
+    "MultipleOf",
+    "OSWorld",
+    "Recorder",
+    "WalksBuilder",
+    "Lookup",
+    "ServedModel",
+    "Simulator",
+    "LookAhead",
+}
 _LISTS = {"Args:": "Arguments", "Attributes:": "Attributes", "Raises:": "Raises"}
 
 

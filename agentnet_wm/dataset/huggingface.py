@@ -26,8 +26,10 @@ from agentnet_wm.dataset.source import Source
 from agentnet_wm.dataset.storage import Storage, whole_file
 from agentnet_wm.screens.sizes import RESIZED_BY, Geometry, Native
 from agentnet_wm.stores.cache import cached, read_cached
+from agentnet_wm.stores.cache_limit import make_room
 
 _FILES_AT_ONCE = 4
+_LARGER = 10  # than what is stored, about
 
 _Shard = tuple[Block, list[int]]
 """The selected places in one block."""
@@ -40,6 +42,9 @@ def prepared(data: Selection, split: str, geometry: Geometry | None) -> datasets
         schema = _features(geometry, data.joins).arrow_schema
         return datasets.Dataset(schema.empty_table(), split=datasets.NamedSplit(split))
     files = list(dict.fromkeys(block.file for block, _ in shards))
+    lacking = [file for file in files if geometry and not _path(data.source, geometry, file).exists()]
+    stored = sum(data.source.storage.facts(file).size for file in lacking)
+    make_room(data.source.cache_dir, stored * (_LARGER if geometry == Native() else 1), f"The split {split}")
     with Threads(_FILES_AT_ONCE) as pool:
         made = pool.map(partial(_arrow_file, data.source, geometry), files)
         paths = list(datasets.utils.tqdm(made, desc=f"Preparing {split}", total=len(files), unit="part", delay=1))
@@ -100,12 +105,17 @@ def _arrow_file(source: Source, geometry: Geometry | None, file: str) -> Path:
                 sink.write_table(_resized(block, geometry, facts.location).cast(schema).combine_chunks())
         return folder / "part"
 
-    # Resized rows also depend on Pillow, and on how this version reads actions.
-    kind = "text" if not geometry else "" if geometry == Native() else f"{geometry} {RESIZED_BY} {__version__}".lower()
-    path = source.cache_dir / "arrow" / f"{'-'.join([facts.digest, *re.findall('[a-z0-9]+', kind)])}.arrow"
+    path = _path(source, geometry, file)
     if pa.ipc.open_stream(read_cached(path, convert, mapped)).schema.names == schema.names:
         return path
     return cached(path, convert, again=True)  # a version with other columns prepared it
+
+
+def _path(source: Source, geometry: Geometry | None, file: str) -> Path:
+    """Resized rows also depend on Pillow, and on how this version reads actions."""
+    kind = "text" if not geometry else "" if geometry == Native() else f"{geometry} {RESIZED_BY} {__version__}".lower()
+    name = "-".join([source.storage.facts(file).digest, *re.findall("[a-z0-9]+", kind)])
+    return source.cache_dir / "arrow" / f"{name}.arrow"
 
 
 def _resized(rows: pa.Table, geometry: Geometry | None, location: str) -> pa.Table:

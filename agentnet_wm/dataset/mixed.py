@@ -13,6 +13,7 @@ from agentnet_wm.core.columns import FROM_SCREENS, FROM_TREES
 from agentnet_wm.dataset.rows import Block, Row, one_batch, runs
 from agentnet_wm.dataset.source import Source
 from agentnet_wm.dataset.storage import Examiner, FileFacts, Storage
+from agentnet_wm.screens.tile_table import StoredTiles
 
 _IDS = ("trajectory_id", "transition_id", "parent_transition_id", "state_id", "next_state_id")
 
@@ -64,6 +65,10 @@ class _MixedStorage(Examiner):
     def fetch(self, file: str) -> None:
         member, own = self._route(file)
         member.storage.fetch(own)
+
+    def decoded(self, block: Block) -> Mapping[str, StoredTiles]:
+        member, own = self._route(block.file)
+        return member.examiner.decoded(Block(own, block.number))
 
     def is_done(self, rows: pa.Table) -> bool:
         return all(member.examiner.is_done(own) for member, _, own in self._by_member(rows))

@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 from filelock import Timeout
 from tqdm import tqdm
 
+from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import SIDES, Side
 from agentnet_wm.core.work import Threads, in_worker_process, progress_bar, usable_cores
@@ -36,8 +37,10 @@ from agentnet_wm.screens.lazy_arrays import Picture
 from agentnet_wm.screens.screen_set import ScreenSet
 from agentnet_wm.screens.sizes import RESIZED_BY, Geometry, Native
 from agentnet_wm.stores.cache import despite_clearing, locked, workshop, writing_in
+from agentnet_wm.stores.cache_limit import make_room, note_use
 
 _LAYOUT = 2  # of the cache's files, and of the resizing. Raising it starts a new cache.
+_LARGER = 5  # than what is stored, about
 _MOST_REPAIRS = 10
 _WORTH_RELEASING = 8 << 20
 
@@ -54,9 +57,12 @@ class Screens:
     def read(self, wanted: Sequence[tuple[Row, Side]], geometry: Geometry) -> ScreenSet:
         """From rows of one block. Name a screen once for each time that it will be painted."""
         block, sides = wanted[0][0].block, sorted({side for _, side in wanted})
+        where = f"{self.storage.facts(block.file).location}: a screen in {block.file}"
+        named, decoded = [row.screen(side) for row, side in wanted], self.examiner.decoded(block)
+        if all(screen.hash in decoded for screen in named):
+            return ScreenSet([(screen, decoded[screen.hash]) for screen in named], geometry, where)
         table = self._read(block, sides)
         files = {side: ImageFiles(table[side]) for side in sides}
-        where = f"{self.storage.facts(block.file).location}: a screen in {block.file}"
         screens = ScreenSet([(row.screen(side), files[side].view(row)) for row, side in wanted], geometry, where)
         if table.get_total_buffer_size() > _WORTH_RELEASING:
             del table, files
@@ -68,7 +74,10 @@ class Screens:
     ) -> "TileCache":
         """It first adds to the cache whatever that lacks, and examines the rows on the way."""
         builds = [_Build(self, file, some, sides, geometry) for file, some in by_file(rows).items()]
-        _run([build for build in builds if not build.is_done()], progress)
+        if lacking := [build for build in builds if not build.is_done()]:
+            stored = sum(build.stored_bytes for build in lacking)
+            make_room(self.cache_dir, stored * (_LARGER if geometry == Native() else 1), "The tile cache")
+        _run(lacking, progress)
         examined = SharedBatch(one_batch(self.examiner.examined(pa.table(rows))), self.cache_dir)
         return TileCache(self, examined, sides, geometry)
 
@@ -121,29 +130,31 @@ class TileCache:
         return TileCache, (self._screens, self.rows, self._sides, self._geometry)
 
     def picture(self, row: Row, side: Side) -> Picture:
-        return TiledPicture(self._find(row.block.file, row.screen(side).hash))
+        [[file, *where]] = self._find(row.block.file, [row.screen(side).hash]).tolist()
+        return TiledPicture(TiledScreen(self._files[file], *where))
 
     def screens(self, places: Places, side: Side) -> list[TiledScreen]:
         """Those of the `rows` at these places, which must have them."""
-        found = self._found[side][places].tolist()
-        if lacking := [number for number, (file, *_) in enumerate(found) if not file]:
-            names = self.rows.values(places[lacking], ["part", f"{side}_hash"]).values()
-            for number, file, name in zip(lacking, *names, strict=True):
-                tiles, *where = self._find(file, name)
-                self._files[id(tiles)] = tiles
-                found[number] = [id(tiles), *where]
+        if not (found := self._found[side][places])[:, 0].all():
+            lacking = np.flatnonzero(found[:, 0] == 0)
+            files, hashes = self.rows.values(places[lacking], ["part", f"{side}_hash"]).values()
+            for file, own in grouped(range(len(files)), files.__getitem__).items():
+                found[lacking[own]] = self._find(file, [hashes[number] for number in own])
             if not in_worker_process():
                 self._found[side][places] = found
-        return [TiledScreen(self._files[file], offset, height, width) for file, offset, height, width in found]
+        return [TiledScreen(self._files[file], offset, height, width) for file, offset, height, width in found.tolist()]
 
-    def _find(self, file: str, screen_hash: str) -> TiledScreen:
+    def _find(self, file: str, hashes: list[str]) -> Places:
+        found, names = np.zeros((len(hashes), len(TiledScreen._fields)), np.int64), np.array(hashes, "S32")
         for _ in range(_MOST_REPAIRS):
             if (opened := self._opened.get(file)) is None:
                 opened = self._opened[file] = _tile_files(self._screens.folder(file, self._geometry))
             try:
                 for tiles in opened:
-                    if screen := tiles.find(screen_hash.encode()):
-                        return screen
+                    is_here, where = tiles.find(names)
+                    self._files[id(tiles)], found[is_here, 0], found[is_here, 1:] = tiles, id(tiles), where
+                    if found[:, 0].all():
+                        return found
             except DamagedTiles:
                 _discard(tiles.path)
             _run([_Build(self._screens, file, by_file(self.rows.batch)[file], self._sides, self._geometry)], False)
@@ -156,6 +167,7 @@ class TileCache:
 
 def _tile_files(folder: Path) -> list[TileFile]:
     files = []
+    note_use(folder.parents[2], folder)
     for path in despite_clearing(lambda: sorted(folder.glob("*.tiles"))):
         try:
             with suppress(FileNotFoundError):  # another process has discarded it
@@ -178,7 +190,8 @@ class _Build:
     ) -> None:
         self.rows, self.files = rows, list[TileFile]()
         self._screens, self._sides, self._geometry = screens, sides, geometry
-        self._folder = screens.folder(file, geometry)
+        self._folder, facts = screens.folder(file, geometry), screens.storage.facts(file)
+        self.stored_bytes = facts.size * len(rows) // max(1, facts.rows)
 
     def is_done(self) -> bool:
         self.files = _tile_files(self._folder)

@@ -1,12 +1,13 @@
 """What a source has to provide for its screens and trees to be read and cached."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
 
 from agentnet_wm.dataset.rows import Block
+from agentnet_wm.screens.tile_table import StoredTiles
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class FileFacts:
     digest: str
     """It changes with any byte of the file, so caches go by it."""
     rows: int
+    size: int = 0
+    """In bytes, where it is one of our parts."""
 
 
 class Storage(Protocol):
@@ -45,6 +48,10 @@ class Examiner:
     def examined(self, rows: pa.Table, screens: bool = True, progress: bool = False) -> pa.Table:
         """Rows of the index, with the columns `FROM_TREES` and, if `screens`, those `FROM_SCREENS`."""
         return rows
+
+    def decoded(self, block: Block) -> Mapping[str, StoredTiles]:
+        """The screens that this thread has just decoded in examining the block, by their hashes."""
+        return {}
 
 
 def whole_file(storage: Storage, file: str, columns: Sequence[str]) -> Iterator[pa.Table]:

@@ -53,7 +53,7 @@ class Parts:
 
     def facts(self, file: str) -> FileFacts:
         part = self._parts[file]
-        return FileFacts(part.store.location, part.file.sha256, part.file.rows)
+        return FileFacts(part.store.location, part.file.sha256, part.file.rows, part.file.size)
 
     def read(self, block: Block, columns: Sequence[str], repeated: Sequence[str] = ()) -> pa.Table:
         part, kinds = self._parts[block.file], {column.name: column.type for column in COLUMNS["default"]}

@@ -62,11 +62,11 @@ class Prediction:
     true_letter: str | None = None
     """Among the outcomes that the model was offered."""
 
-    def pixels(self) -> Pixels | None:
+    def pixels(self, decoder: ScreenDecoder | None = None) -> Pixels | None:
         if not isinstance(self.image, Path):
             return self.image
         try:
-            return ScreenDecoder().decode(read_bytes(self.image)).pixels
+            return (decoder or ScreenDecoder()).pixels(read_bytes(self.image))
         except (BadFile, BadScreen) as fault:
             raise Error(f"{self.origin}: {self.image} {fault}") from None
 

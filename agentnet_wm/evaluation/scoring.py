@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from threading import Event
+from threading import Event, local
 
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import Error
@@ -26,7 +26,7 @@ from agentnet_wm.evaluation.tree_scores import RealChange, score_trees, text_sco
 from agentnet_wm.evaluation.user_metrics import UserMetrics
 from agentnet_wm.evaluation.word_scores import word_f1
 from agentnet_wm.prompts.coordinates import Coordinates
-from agentnet_wm.screens.decoding import Pixels
+from agentnet_wm.screens.decoding import Pixels, ScreenDecoder
 from agentnet_wm.screens.ocr import ScreenReader
 from agentnet_wm.screens.screen_set import ScreenSet
 from agentnet_wm.screens.sizes import Geometry, Native, Placement, Stretch, placement_of
@@ -63,6 +63,7 @@ class Scoring:
         self._source, self._horizon, self._coordinates = source, horizon, coordinates
         self._user_metrics, self._offered = user_metrics, offered
         self._terminal = set(horizon.rows["transition_id"].filter(terminal_rows(source, horizon.rows)).to_pylist())
+        self._own = local()
         self._geometries: dict[str, Geometry] = {}
         recorded = horizon.starts.select(["before_width", "before_height"]).to_pydict().values()
         self._stretched: dict[str, tuple[int, int]] = {}
@@ -137,7 +138,7 @@ class Scoring:
             return screens[row.block].picture(row.screen(side)).array()
 
         def guess(scored: ScoredRow, pointer: list[Box]) -> Difference | None:
-            name, predicted = scored.row.transition_id, (prediction := said(scored.row)).pixels()
+            name, predicted = scored.row.transition_id, (prediction := said(scored.row)).pixels(decoder)
             scores.set_missing("image", name, predicted is None)
             if predicted is not None and predicted.shape != before.shape:
                 raise Error(f"{prediction.origin}: the image is turned by its EXIF data. Save it upright.")
@@ -150,7 +151,7 @@ class Scoring:
                     scores.add([name], [{"word_f1": own}], [{"word_f1": RowScore(0, own.of)}])
             return None if predicted is None else Difference.between(before, predicted)
 
-        before = pixels(state[0].start, "before")
+        before, decoder = pixels(state[0].start, "before"), vars(self._own).setdefault("decoder", ScreenDecoder())
         siblings = [
             Sibling(
                 each,

@@ -171,7 +171,7 @@ def _inspect_trees(source: Source, block: Block, rows: list[Row], inspectors: di
 
 def _inspect_screens(source: Source, block: Block, rows: list[Row], inspectors: dict[str, Inspector]) -> None:
     decoder = ScreenDecoder()
-    is_blank_file = cache(lambda data: is_blank(decoder.decode(data).pixels))
+    is_blank_file = cache(lambda data: is_blank(decoder.pixels(data)))
     for side in SIDES:
         files = source.screens.files(block, side)
         for row in (row for row in rows if getattr(row, side)):

@@ -61,7 +61,7 @@ class Lookup:
         if not (row := self._nearest(seen, action)):
             return {"image": image, "diff": "no change"}
         decoder = ScreenDecoder()
-        before, after = (decoder.decode(bytes(self._files(row.block, side).view(row))).pixels for side in SIDES)
+        before, after = (decoder.pixels(bytes(self._files(row.block, side).view(row))) for side in SIDES)
         np.copyto(image, after, where=change_mask(before, after)[..., None])
         old, new = self._trees(row.block).of(row).pair
         said = {"image": image, "diff": str(diff if (diff := tree_diff(old, new)).edits else "no change")}

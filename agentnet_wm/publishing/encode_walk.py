@@ -126,7 +126,7 @@ class WalkFiles:
         self._last_tree: tuple[str, Tree | None] = "", None
         self._blobs: dict[str, Blob] = {}
 
-    def open(self, observation: Observation, is_start: bool = False) -> OpenedSide | None:
+    def open(self, observation: Observation) -> OpenedSide | None:
         """None, with `faults` extended, if the screen is unusable."""
         xml, text = self._text(observation.xml), self._text(observation.text)
         tree = self._tree(observation.xml, xml) if observation.xml and xml else None
@@ -134,7 +134,7 @@ class WalkFiles:
             return OpenedSide(None, None, xml, text, tree)
         with _reported(observation.screen, self.faults):
             data = read_bytes(_path(observation.screen))
-            screen = self._decoder.decode(data, anchor=is_start)
+            screen = self._decoder.decode(data)
             blob = self._blob(self._encoder.stored_name(screen, data), lambda: self._encoder.stored(screen, data))
             return OpenedSide(screen, blob, xml, text, tree)
         return None
@@ -227,7 +227,7 @@ def encode_walk(job: EncodeJob) -> EncodedWalk:
     # Main comes last in each step, as its `after` is usually the next `before` and then decodes in no time.
     for place, transition in sorted(enumerate(walk.transitions), key=lambda pair: _main_last(pair[1])):
         if transition.before != start:
-            start, before = transition.before, files.open(transition.before, is_start=True)
+            start, before = transition.before, files.open(transition.before)
         after = files.open(transition.after)
         if before and after:
             sides.append((place, before.digests, after.digests))

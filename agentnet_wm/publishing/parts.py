@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -130,8 +132,8 @@ def write_part(
     leaves = {f"{column.name}.bytes" if column.type == IMAGE else column.name: column for column in columns}
     # Siblings share their `before`, so a dictionary stores it once and spares zstd half its input.
     shared = [leaf for leaf in leaves if leaf.startswith("before")]
-    # It takes several times as long, which only tiles repay.
-    far = {leaf: _FAR_ZSTD_LEVEL if column.type == IMAGE else _ZSTD_LEVEL for leaf, column in leaves.items()}
+    # It takes several times as long, which only tiles repay, and only where there are many.
+    far = dict.fromkeys(leaves, _ZSTD_LEVEL) | {"after.bytes": _FAR_ZSTD_LEVEL}
     groups = []
     with pq.ParquetWriter(
         slot.local,
@@ -228,10 +230,24 @@ def _pieces(rows: list[Columns], most: int) -> Iterator[list[Columns]]:
 
 def _table(group: list[tuple[Spool, Columns]], round: Round) -> pa.Table:
     schema = arrow_schema("default", round.format)
-    images = [field.name for field in schema if field.type == IMAGE]
     rows = [
-        row | {name: row[name] and {"bytes": row[name]} for name in images} | {"collection_round": round.number}
+        row | {"collection_round": round.number}
         for spool, pairs in groupby(group, lambda pair: pair[0])
         for row in spool.filled([row for _, row in pairs])
     ]
-    return pa.Table.from_pylist(rows, schema)
+    return pa.table([_column([row.get(field.name) for row in rows], field.type) for field in schema], schema=schema)
+
+
+def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """Files are joined at once. Arrow would copy all that it has each time that it needs more room."""
+    if kind not in (IMAGE, pa.string()) or not any(isinstance(value, bytes) for value in values):
+        return pa.array(values, kind)
+    ends = pa.py_buffer(np.cumsum([0, *(len(value or b"") for value in values)], dtype=np.int32))
+    is_there = pa.array([value is not None for value in values])
+    buffers = [is_there.buffers()[1], ends, pa.py_buffer(b"".join(filter(None, values)))]
+    files = pa.Array.from_buffers(pa.binary() if kind == IMAGE else kind, len(values), buffers)
+    if kind != IMAGE:
+        return files
+    return pa.StructArray.from_arrays(
+        [files, pa.nulls(len(values), pa.string())], fields=list(kind), mask=pc.invert(is_there)
+    )

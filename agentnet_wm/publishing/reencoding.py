@@ -67,7 +67,7 @@ class Reencoding:
 
         def screen_file(row: Columns, side: str, file: bytes) -> bytes:
             try:
-                screen = decoder.decode(file, anchor=side == "before")
+                screen = decoder.decode(file)
                 if screen.plain and screen.hash != row[f"{side}_hash"]:
                     raise BadScreen("does not have the pixels that its row describes.")
             except BadScreen as fault:

@@ -29,7 +29,7 @@ class Painter:
         self._nearby = {*nearby, *(spot.match for load in files for spot in sought.on(reader.lines(load())))}
         for file in (load() for load in files) if self._nearby else ():
             if spots := sought.on(reader.lines(file), self._nearby):
-                pixels = self._decoder.decode(file).pixels
+                pixels = self._decoder.pixels(file)
                 self._places.update(spots)
                 for match, box in spots:
                     crop = pixels[_grown(box, pixels).slices].copy()
@@ -39,7 +39,7 @@ class Painter:
         """A PNG file, or None if it has nothing to hide. It is read again, until nothing is found."""
         if not (self._places or boxes):
             return None
-        pixels, lines = self._decoder.decode(file).pixels.copy(), self._reader.lines(file)
+        pixels, lines = self._decoder.pixels(file).copy(), self._reader.lines(file)
         spots = [*self._sought.on(lines, self._nearby), *_being_typed(lines, self._places)]
         spots, result = [*_with_margins(spots, pixels), *_alike(pixels, self._samples)], None
         for _ in range(_MOST_COATS):

@@ -16,8 +16,7 @@ from zlib_ng import zlib_ng
 
 from agentnet_wm.screens.decoding import SIGNATURE, chunk
 from agentnet_wm.screens.tile_table import MAX_PIXELS, BadScreen, Pixels, StoredTiles, TileFormat
-
-BAND_ROWS = 16
+from agentnet_wm.screens.unfiltering import BAND_ROWS
 
 _ZLIB_HEADER = b"\x78\x9c"
 _FINAL_BLOCK = b"\x03\x00"

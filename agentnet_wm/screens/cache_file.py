@@ -7,7 +7,6 @@ Reading a whole file to check it could take minutes, so a page is checked when a
 
 import math
 import struct
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
@@ -29,7 +28,7 @@ from agentnet_wm.screens.tile_table import tile_lines
 _TILE_ROWS = 8
 _TILE_WIDTH = 128
 _JOB_BYTES = 4 << 20  # enough that handing it to a thread costs next to nothing
-_PAGE = 1 << 16
+_PAGE, _PAGES_A_SCREEN = 1 << 16, 8
 _END, _END_BYTES = "<QQQ", 24
 _SUM = np.dtype("<u8")
 _TABLE = np.dtype("<u4")
@@ -150,26 +149,25 @@ class TileFile:
             raise DamagedTiles
         self._sums = index[: pages * _SUM.itemsize].view(_SUM)
         self._entries = index[pages * _SUM.itemsize :].view(_ENTRY)
-        self._sound_pages, self._sound_screens = np.zeros(pages, np.bool_), bytearray(screens)
+        self._sound_pages = np.zeros(pages, np.bool_)
         self._unchecked, self._lines = True, dict[int, NDArray[np.uint8]]()
         self.words: NDArray[np.uint32] = self._bytes[: pages * _PAGE].view(_TABLE)
-        self.hashes: NDArray[np.bytes_] = self._entries["hash"]
+        self.hashes: NDArray[np.bytes_] = self._entries["hash"].copy()
 
-    def find(self, screen_hash: bytes) -> TiledScreen | None:
-        """Raises `DamagedTiles`."""
-        place = min(bisect_left(self.hashes, screen_hash), len(self.hashes) - 1)
-        found, height, width, offset = self._entries[place].item()
-        if found != screen_hash:
-            return None
-        screen = TiledScreen(self, offset, height, width)
-        if self._unchecked and not self._sound_screens[place]:
-            table, line = screen.table(), _tile_width(width) * 3
+    def find(self, hashes: NDArray[np.bytes_]) -> tuple[NDArray[np.bool_], NDArray[np.uint64]]:
+        """Which of them it has, and the offset, height and width of each of those. Raises `DamagedTiles`."""
+        entries = self._entries[self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)]
+        entries = entries[is_here := entries["hash"] == hashes]
+        found = np.stack([entries["table"], entries["height"], entries["width"]], axis=1)
+        if self._unchecked and len(self._sums) <= _PAGES_A_SCREEN * len(found):  # which is quicker than choosing
+            self._check(np.arange(len(self._sums)))
+        for offset, height, width in found.tolist() if self._unchecked else ():
+            table, line = TiledScreen(self, offset, height, width).table(), _tile_width(width) * 3
             self._check(np.arange(offset // _PAGE, (offset + table.nbytes - 1) // _PAGE + 1))
             # A tile may reach into the next pages. One of the last strip may be shorter than the others.
             reaches = np.array([*range(0, line * _TILE_ROWS, _PAGE), line * _TILE_ROWS - 1])[:, None]
             self._check(np.minimum((table * np.int64(line) + reaches) // _PAGE, len(self._sums) - 1))
-            self._sound_screens[place] = True
-        return screen
+        return is_here, found
 
     def lines(self, line: int) -> NDArray[np.uint8]:
         """The whole file, cut into the lines of tiles that are `line` bytes wide."""

@@ -4,7 +4,7 @@ import hashlib
 import io
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from zlib_ng import zlib_ng
 
+from agentnet_wm.screens.lazy_arrays import reused_array
 from agentnet_wm.screens.tile_table import MAX_PIXELS as MAX_PIXELS
 from agentnet_wm.screens.tile_table import BadScreen as BadScreen
 from agentnet_wm.screens.tile_table import Pixels as Pixels
 from agentnet_wm.screens.tiled_tiff import split_tiles
+from agentnet_wm.screens.unfiltering import Unfilterer
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
 _PNG_BIT_DEPTH = 24  # offset in the file: the header chunk always comes first
@@ -28,10 +30,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _MODES = {2: "RGB", 6: "RGBA"}  # by colour type
 # Chunks that have no bearing on the pixels Pillow gives. Text can: it may hold an orientation.
 _HARMLESS = {b"IHDR", b"IDAT", b"IEND", b"pHYs", b"sRGB", b"gAMA", b"cHRM", b"sBIT", b"bKGD", b"tIME", b"baND"}
-_LOOK_AHEAD = 16  # rows
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of EXIF's orientations
-
-_Bytes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,6 @@ class DecodedScreen:
     """What the content digest uses: the same for any lossless re-saving of a plain screen."""
 
 
-@dataclass(frozen=True)
-class Scanlines:
-    filtered: _Bytes  # [height, 1 + width * channels]
-    pixels: _Bytes  # [height, width, channels]
-
-
 def pixel_hash(pixels: Pixels) -> str:
     """The first 128 bits of the BLAKE3 of the width, the height and the RGB bytes."""
     height, width, _ = pixels.shape
@@ -60,28 +53,29 @@ class ScreenDecoder:
     """Decodes files to the pixels that `datasets` shows for them, fastest when they resemble each other."""
 
     def __init__(self) -> None:
-        self._anchor: Scanlines | None = None
-        self._last: Scanlines | None = None
+        self._unfilterer = Unfilterer()
 
-    def decode(self, data: bytes, anchor: bool = False) -> DecodedScreen:
-        """`anchor` says that the screens to come will resemble this one, as a step's outcomes do its start."""
-        if tiled := split_tiles(memoryview(data)):
-            digest = pixel_hash(pixels := tiled.pixels())
-            return DecodedScreen(pixels, digest, True, digest)
-        check_screen(data)  # Pillow decodes some damaged PNGs to wrong pixels, and only their checksums tell
-        with opened(data) as image:
-            lines = decode_like(data, [other for other in (self._anchor, self._last) if other])
-            if lines is None:
-                image.load()
-                plain = _is_plain(image, data)
-                turn_upright(image)
-                pixels = rgb_pixels(image)
-            else:
-                self._anchor, self._last = (lines, None) if anchor else (self._anchor, lines)
-                plain = bool((lines.pixels[..., 3:] == 255).all())
-                pixels = np.ascontiguousarray(lines.pixels[..., :3])
+    def pixels(self, data: bytes) -> Pixels:
+        """For a caller that has no use for the hash."""
+        return self._decoded(data)[0]
+
+    def decode(self, data: bytes) -> DecodedScreen:
+        pixels, plain = self._decoded(data)
         digest = pixel_hash(pixels)
         return DecodedScreen(pixels, digest, plain, digest if plain else hashlib.sha256(data).hexdigest())
+
+    def _decoded(self, data: bytes) -> tuple[Pixels, bool]:
+        if tiled := split_tiles(memoryview(data)):
+            return tiled.pixels(), True
+        with opened(data) as image:
+            if (own := decode_plain_png(data, self._unfilterer)) is not None:
+                return np.ascontiguousarray(own[..., :3]), bool((own[..., 3:] == 255).all())
+        check_screen(data)  # Pillow decodes some damaged PNGs to wrong pixels, and only their checksums tell
+        with opened(data) as image:
+            image.load()
+            plain = _is_plain(image, data)
+            turn_upright(image)
+            return rgb_pixels(image), plain
 
 
 def turn_upright(image: Image.Image) -> None:
@@ -148,12 +142,8 @@ def chunk(kind: bytes, data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib_ng.crc32(data, zlib_ng.crc32(kind)))
 
 
-def decode_like(data: bytes, others: Sequence[Scanlines]) -> Scanlines | None:
-    """Decode a sound, plain 8-bit RGB or RGBA PNG. None for any other file, which is for Pillow to judge.
-
-    Most of the time that decoding takes goes into undoing the row filters. A row whose filtered bytes match those of
-    one of the `others`, below a row whose pixels match, has that screen's pixels. Only the other rows go to Pillow.
-    """
+def decode_plain_png(data: bytes, unfilterer: Unfilterer) -> NDArray[np.uint8] | None:
+    """A sound 8-bit RGB or RGBA PNG, with all its channels. None for any other file, which is for Pillow to judge."""
     try:
         chunks = list(_chunks(data))
         width, height, depth, colour, *methods = struct.unpack(">IIBBBBB", chunks[0][1])
@@ -165,8 +155,9 @@ def decode_like(data: bytes, others: Sequence[Scanlines]) -> Scanlines | None:
         if len(inflated) != size:
             return None
         filtered = np.frombuffer(inflated, np.uint8).reshape(height, -1)
-        alike = [other for other in others if other.pixels.shape == (height, width, len(mode))]
-        return Scanlines(filtered, _unfilter(filtered, mode, alike))
+        pixels = reused_array((height, width, len(mode)), filtered.dtype)
+        np.concatenate(unfilterer.bands(filtered, mode), out=pixels.reshape(height, -1))
+        return pixels
     except (ValueError, IndexError, struct.error, deflate.DeflateError):
         return None
 
@@ -177,35 +168,8 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
     place, kind = len(SIGNATURE), b""
     while kind != b"IEND":
         length, kind = struct.unpack_from(">I4s", data, place)
-        yield kind, memoryview(data)[place + 8 : place + 8 + length]
+        named = memoryview(data)[place + 4 : place + 8 + length]
+        if (deflate.crc32(named),) != struct.unpack_from(">I", data, place + 8 + length):
+            raise ValueError("damaged")
+        yield kind, named[4:]
         place += length + 12
-
-
-def _unfilter(filtered: _Bytes, mode: str, others: list[Scanlines]) -> _Bytes:
-    height = len(filtered)
-    if not others:
-        return _rows(filtered, None, mode)
-    # A sample of the rows is enough to pick the likest.
-    other = min(others, key=lambda other: np.count_nonzero((other.filtered[::16] != filtered[::16]).any(axis=1)))
-    pixels = other.pixels.copy()
-    differs = (filtered != other.filtered).any(axis=1)
-    top = 0
-    while top < height:
-        if top == 0 or np.array_equal(pixels[top - 1], other.pixels[top - 1]):
-            if not differs[top:].any():
-                break
-            top += int(differs[top:].argmax())
-        bottom = top + _LOOK_AHEAD
-        while differs[bottom : bottom + _LOOK_AHEAD].any():
-            bottom += _LOOK_AHEAD
-        pixels[top:bottom] = _rows(filtered[top:bottom], pixels[top - 1] if top else None, mode)
-        top = bottom
-    return pixels
-
-
-def _rows(filtered: _Bytes, above: _Bytes | None, mode: str) -> _Bytes:
-    """Have Pillow undo the filters, with the row above put first, unfiltered, for them to refer to."""
-    first = bytes(filtered.shape[1]) if above is None else b"\0" + above.tobytes()
-    stored = zlib_ng.compress(b"".join((first, filtered.data)), 0)
-    size = ((filtered.shape[1] - 1) // len(mode), len(filtered) + 1)
-    return np.asarray(Image.frombytes(mode, size, stored, "zip", mode))[1:]

@@ -58,7 +58,7 @@ def portable(file: bytes) -> bytes:
 
 @lru_cache(4)  # siblings share their `before`
 def _as_png(tiled: bytes) -> bytes:
-    return _SHARED_ENCODER.encode(ScreenDecoder().decode(tiled).pixels)
+    return _SHARED_ENCODER.encode(ScreenDecoder().pixels(tiled))
 
 
 def file_suffix(file: bytes) -> str:

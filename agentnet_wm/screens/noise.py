@@ -19,7 +19,7 @@ _Flags = NDArray[np.bool_]
 _Numbers = NDArray[Any]
 """A null is NaN, so it fails every comparison."""
 
-_FACTS = (
+FACTS = (
     "changed_pixels",
     "changed_boxes",
     "changed_nodes",
@@ -28,7 +28,7 @@ _FACTS = (
     "before_width",
     "before_height",
 )
-_SCHEMA = pa.schema(map(arrow_schema("index").field, _FACTS))
+_SCHEMA = pa.schema(map(arrow_schema("index").field, FACTS))
 _IDENTICAL, _NOISE, _CHANGED, _UNKNOWN = map(CHANGE_CLASSES.index, ("identical", "noise", "changed", "unknown"))
 _SMALL_CHANGE = -1
 
@@ -58,7 +58,7 @@ def change_classes(rows: pa.RecordBatch) -> pa.Array:
         otherwise=_SMALL_CHANGE,
     )
     if len(places := np.flatnonzero(classes == _SMALL_CHANGE)):
-        classes[places] = _of_small_changes(rows.select(_FACTS).take(places))
+        classes[places] = _of_small_changes(rows.select(FACTS).take(places))
     return pa.array(CHANGE_CLASSES).take(classes)
 
 

@@ -62,7 +62,7 @@ class ScreenReader:
     def lines(self, file: bytes) -> list[TextLine]:
         """Of an image file, from the top. It raises `BadScreen`."""
         decoder = vars(self._own).setdefault("decoder", ScreenDecoder())
-        found = self._cache.get(blake3(file).digest(), lambda: self.lines_in(decoder.decode(file).pixels))
+        found = self._cache.get(blake3(file).digest(), lambda: self.lines_in(decoder.pixels(file)))
         return [TextLine(text, Box(*box), tuple(centres)) for text, box, centres in found]
 
     def lines_in(self, pixels: Pixels) -> list[TextLine]:

@@ -28,7 +28,7 @@ def rendered(html: str, size: tuple[int, int]) -> Pixels | None:
     if not find_spec("playwright"):
         raise Error("A prediction in HTML needs Chromium, and the extra: pip install 'agentnet-wm[html]'.")
     _jobs().put((html, size, done := Future[bytes | None]()))
-    return ScreenDecoder().decode(file).pixels if (file := done.result()) else None
+    return ScreenDecoder().pixels(file) if (file := done.result()) else None
 
 
 @cache

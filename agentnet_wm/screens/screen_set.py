@@ -11,13 +11,13 @@ import numpy as np
 
 from agentnet_wm.core.errors import Error
 from agentnet_wm.screens.cache_file import TileWriter, can_take
-from agentnet_wm.screens.decoding import ScreenDecoder, is_deep_grey, opened
+from agentnet_wm.screens.decoding import ScreenDecoder, is_deep_grey, opened, pixel_hash
 from agentnet_wm.screens.image_files import split_screen
 from agentnet_wm.screens.inflating import DistinctTiles, ScreenTiles, TilePool
 from agentnet_wm.screens.lazy_arrays import Picture
 from agentnet_wm.screens.resizing import Resizer, Strips
 from agentnet_wm.screens.sizes import Geometry, Placement, placement_of
-from agentnet_wm.screens.tile_table import BadScreen, Pixels, Table, TileFormat
+from agentnet_wm.screens.tile_table import BadScreen, Pixels, StoredTiles, Table, TileFormat
 
 _KEPT_SCREENS = 2.5  # a step's `before`, and the outcome that is the next step's
 
@@ -35,9 +35,11 @@ class Screen(NamedTuple):
 
 
 class ScreenSet:
-    def __init__(self, files: Sequence[tuple[Screen, memoryview]], geometry: Geometry, where: str) -> None:
+    def __init__(
+        self, files: Sequence[tuple[Screen, memoryview | StoredTiles]], geometry: Geometry, where: str
+    ) -> None:
         """`files` names a screen once for each time that it will be painted. An error starts with `where`."""
-        self._where, self._geometry = where, geometry
+        self._where, self._geometry, self._decoder = where, geometry, ScreenDecoder()
         self._uses = Counter(screen for screen, _ in files)
         self._tiles: dict[TileFormat, DistinctTiles] = {}
         self._contents: dict[Screen, ScreenTiles | bytes] = {}
@@ -66,9 +68,12 @@ class ScreenSet:
                 else:
                     writer.add(screen.hash, self.picture(screen).array())
 
-    def _content(self, screen: Screen, file: memoryview) -> ScreenTiles | bytes:
-        stored = split_screen(file)
-        if stored is None or (stored.width, stored.height) != screen.size:
+    def _content(self, screen: Screen, file: memoryview | StoredTiles) -> ScreenTiles | bytes:
+        if isinstance(file, StoredTiles):
+            stored = file
+        elif (split := split_screen(file)) and (split.width, split.height) == screen.size:
+            stored = split
+        else:
             return bytes(file)
         tiles = self._tiles.setdefault(stored.format, DistinctTiles(stored.format))
         return ScreenTiles(tiles, tiles.add(stored), *screen.size)
@@ -114,11 +119,11 @@ class ScreenSet:
         )
 
     def _paint_file(self, screen: Screen, file: bytes, out: Pixels) -> None:
-        pixels = (decoded := ScreenDecoder().decode(file)).pixels
+        pixels = self._decoder.pixels(file)
         if pixels.shape[:2] != (screen.height, screen.width):
             raise BadScreen("does not have the size that the index gives.")
         with opened(file) as image:
-            if decoded.hash != screen.hash and is_deep_grey(image):  # screens that differ may share that hash
+            if is_deep_grey(image) and pixel_hash(pixels) != screen.hash:  # screens that differ may share that hash
                 raise BadScreen(
                     "is 16-bit grey, which version 0.1 took for white in its index. `load_dataset` gives the file "
                     "as it is. To train on it, `export` the walks and append them to a new dataset."

@@ -94,7 +94,7 @@ class Seen(Mapping[str, object]):
             raise Error("This state has no screen" + ", since the model predicted no image" * self.is_predicted + ".")
         if geometry not in self._arrays:
             given = self._screen() if callable(self._screen) else self._screen
-            whole = ScreenDecoder().decode(given).pixels if isinstance(given, bytes) else given
+            whole = ScreenDecoder().pixels(given) if isinstance(given, bytes) else given
             self._arrays[geometry] = placed(whole, placement_of(geometry, *self.size))
         return self._arrays[geometry]
 

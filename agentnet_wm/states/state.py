@@ -67,7 +67,7 @@ class State:
         x, y = parsed.point or (None, None)
         stored = {"executed": action, "kind": parsed.kind, "x": x, "y": y}
         target = seen.targets[action] if action in seen.targets else target_column(seen.tree, parsed.point, seen.size)
-        [numbers] = numbers_of([(stored, target, *(seen.size or ()))], geometry)
+        [numbers] = numbers_of([(stored, target and target["bounds"], *(seen.size or ()))], geometry)
         item: dict[str, Any] = {"instruction": self.instruction, "hint_text": self.hint, "action": stored}
         item |= {"action_target": target, "before": before, "padding": False, **{key: numbers[key] for key in NUMBERS}}
         if draw_action:
@@ -144,7 +144,7 @@ def prediction_in(output: object) -> dict[str, Any]:
         if output is None or isinstance(output, str):
             raise ValueError(f"found {output!r:.60}.")
         if isinstance(image := said.get("image"), str | os.PathLike | bytes):
-            image = ScreenDecoder().decode(image if isinstance(image, bytes) else read_bytes(Path(image))).pixels
+            image = ScreenDecoder().pixels(image if isinstance(image, bytes) else read_bytes(Path(image)))
         return said if image is None else said | {"image": as_pixels(image)}
     except ValueError as fault:
         raise Error(f'A world model should return an image, or a dict such as {{"diff": text}}: {fault}') from None

@@ -16,22 +16,9 @@ from filelock import FileLock, Timeout
 from xxhash import xxh3_128
 
 from agentnet_wm.core.errors import CacheError, Error
+from agentnet_wm.stores.cache_limit import KINDS as KINDS
+from agentnet_wm.stores.cache_limit import make_room, note_use
 from agentnet_wm.stores.log import StoredFile
-
-KINDS = {
-    "tiles": "Screens for pairs, windows, siblings and prompts",
-    "trees": "Their trees",
-    "words": "The text that was read on screens",
-    "rows": "Selections, for spawned workers",
-    "joins": "Tables of your own that were joined",
-    "arrow": "Parts prepared for `datasets`",
-    "prompts": "Text-only prompts",
-    "tables": "The text of other people's datasets, and what their screens and trees showed",
-    "unpacked": "Their screens and trees, where rows are shuffled or an archive is compressed",
-    "files": "Files from the Hub and object stores",
-    "logs": "Logs and lists of files seen on the Hub, for opening offline",
-    "scratch": "The work of running appends, and what failed ones finished",
-}
 
 REOPENED = ("rows", "joins", "arrow", "prompts")
 """Spawned workers and `datasets` open these files by name, and could not make them again. So clearing spares them."""
@@ -125,6 +112,8 @@ def cached(path: Path, make: Callable[[Path], Path], again: bool = False) -> Pat
 def workshop(place: Path) -> Iterator[Path]:
     """A folder to make a file in, under a lock. Clearing takes the lock too, so each maker needs its own folder."""
     shutil.rmtree(place, ignore_errors=True)  # what a killed one left
+    if (root := _root_of(place)) != place:
+        make_room(root)
     folder = place / uuid.uuid4().hex
     try:
         folder.mkdir(parents=True)
@@ -152,6 +141,8 @@ def is_intact(path: Path) -> bool:
             if _seal_of(path).read_bytes() != _checksum(path):
                 return False
             _checked[path] = stamp
+            if (root := _root_of(path)) != path:
+                note_use(root, _seal_of(path))
     except OSError:
         return False
     return True

@@ -13,6 +13,7 @@ from agentnet_wm.screens.lazy_arrays import Picture, Stack
 from agentnet_wm.training.items import SCREENS, LazyItem, canvas_of, name_of, on_canvas
 from agentnet_wm.training.pytorch import import_torch, register_collate
 from agentnet_wm.training.ranks import refuse_dispatching
+from agentnet_wm.training.sharing import as_one, as_tensor, painted_for_a_batch
 from agentnet_wm.training.values import LISTED, Columns
 
 STACKING_ERRORS = (AttributeError, RuntimeError, TypeError, ValueError)
@@ -34,6 +35,16 @@ def painted(item: LazyItem) -> Item:
     done = Item(item)
     done.update((key, value.array()) for key, value in item.items() if isinstance(value, Picture))
     return done
+
+
+def painted_together(items: Sequence[LazyItem]) -> list[dict[str, Any]]:
+    """For a batch. Screens of one size are rows of one array, which `collate` then need not copy."""
+    done = [dict(item) for item in items]
+    for key in (key for key in SIDES if items[1:] and isinstance(items[0].get(key), Picture)):
+        if len({item[key].shape for item in items}) == 1:
+            for item, row in zip(done, painted_for_a_batch(Stack([item[key] for item in items])), strict=True):
+                item[key] = row
+    return list(map(painted, done))
 
 
 def stacked(values: Sequence[Any]) -> Any:
@@ -118,8 +129,12 @@ def collated(
     batch = {}
     try:
         for key in own:
-            column = _column(key, [row[key] for row in rows], canvas)
-            batch[key] = column.array() if isinstance(column, Picture) else column
+            values = [row[key] for row in rows]
+            if canvas or key not in SIDES or not _is_screen(values[0]):
+                column = _column(key, values, canvas)
+            elif (column := as_one(values)) is None:
+                column = Stack(list(map(Picture.of, values)))
+            batch[key] = painted_for_a_batch(column) if isinstance(column, Picture) else column
         for key in (key for key in items[0] if key not in own):
             batch[key] = of_others([item[key] for item in items])
     except STACKING_ERRORS:
@@ -182,8 +197,7 @@ def _is_screen(value: object) -> bool:
 
 
 def as_tensors(batch: Mapping[str, Any]) -> dict[str, Any]:
-    from_numpy = import_torch().from_numpy
-    return {key: from_numpy(value) if isinstance(value, np.ndarray) else value for key, value in batch.items()}
+    return {key: as_tensor(value) if isinstance(value, np.ndarray) else value for key, value in batch.items()}
 
 
 register_collate(Item, collate)

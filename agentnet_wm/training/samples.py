@@ -17,7 +17,7 @@ from agentnet_wm.dataset.rows import Places, SharedBatch, is_main, one_batch, re
 from agentnet_wm.dataset.selection import Selection
 from agentnet_wm.screens.cache_file import TiledPicture, TiledStack
 from agentnet_wm.screens.lazy_arrays import Picture, Stack
-from agentnet_wm.training.batches import chosen, lazy_batch, painted, stacked
+from agentnet_wm.training.batches import chosen, lazy_batch, painted, painted_together, stacked
 from agentnet_wm.training.items import ItemOptions, LazyItem, padded_alike, refuse_taken_keys
 from agentnet_wm.training.loader import CollateFn, Cursor, Loader, LoaderOptions, Sampler, Transform, describe
 from agentnet_wm.training.order import Balance, Flags, Order, per_rank
@@ -32,7 +32,7 @@ _OF_THE_STATE = {
 }
 
 _ITEMS_AT_ONCE = 64
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 1024
 
 
 class _Samples(ABC):
@@ -65,7 +65,7 @@ class _Samples(ABC):
         """How a `DataLoader` asks for a batch's items."""
         every = range(len(self))
         some = np.array([every[operator.index(place)] for place in places], np.int64)
-        return [painted(item) for item in self._items(some)] if len(some) else []
+        return painted_together(list(self._items(some))) if len(some) else []
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start in range(0, len(self), _ITEMS_AT_ONCE):

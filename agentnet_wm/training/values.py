@@ -1,11 +1,12 @@
 """All that an item holds but its screens and trees. It is made a column at a time, for many rows at once."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from agentnet_wm.core.columns import COLUMNS
 from agentnet_wm.core.labels import ACTION_KINDS, CHANGE_CLASSES
@@ -13,7 +14,7 @@ from agentnet_wm.core.work import in_worker_process
 from agentnet_wm.dataset.joins import Join
 from agentnet_wm.dataset.rows import Places, SharedBatch, action_in_brief
 from agentnet_wm.screens.lazy_arrays import Array, Picture
-from agentnet_wm.screens.noise import change_classes
+from agentnet_wm.screens.noise import FACTS, change_classes
 from agentnet_wm.screens.sizes import Geometry, placement_of
 
 Columns = dict[str, Any]
@@ -98,30 +99,31 @@ class _JoinedArrays(Picture):
 
 
 def _derived(rows: SharedBatch, places: Places, geometry: Geometry) -> Array:
-    some = rows.batch.slice(places[0], 1) if len(places) == 1 else rows.batch.take(places)
-    facts = (some[name].to_pylist() for name in ("action", "action_target", "before_width", "before_height"))
+    some = rows.batch.select(FACTS)
+    some = some.slice(places[0], 1) if len(places) == 1 else some.take(places)
+    targets = pc.struct_field(some["action_target"], "bounds")
+    facts = (each.to_pylist() for each in (some["action"], targets, some["before_width"], some["before_height"]))
     derived = numbers_of(zip(*facts, strict=True), geometry)
     derived["change_class"] = [_CLASS_IDS[name] for name in change_classes(some).to_pylist()]
     return derived
 
 
 def numbers_of(rows: Iterable[tuple[Any, ...]], geometry: Geometry) -> Array:
-    """From each row's `action`, `action_target`, and width and height before.
+    """From each row's `action`, its target's `bounds`, and width and height before.
 
     Points and boxes are fractions of the row's own `before` array. With no such screen they are unknown.
     """
     kinds, scrolls, known, points, frames = [], [], [], [], []
-    for stored, target, width, height in rows:
+    for stored, bounds, width, height in rows:
         action = action_in_brief(stored, (width, height) if width else None)
         start, end = action.point, action.end or (action.point if action.kind != "drag" else None)
-        x, y, wide, high = bounds.values() if (bounds := target and target["bounds"]) else (0, 0, 0, 0)
+        x, y, wide, high = bounds.values() if bounds else (0, 0, 0, 0)
         kinds.append(_KIND_IDS[action.kind])
         scrolls.append(action.scroll)
         known.append((bool(start), bool(end), bool(bounds), bool(bounds), True, True) if width else (False,) * 6)
         width, height = width or 1, height or 1
         points.append((*(start or (0, 0)), *(end or (0, 0)), x, y, x + wide, y + high, 0, 0, width, height))
-        *array, screen = placement_of(geometry, width, height)
-        frames.append((width, height, *screen, *array))
+        frames.append(_frame(geometry, width, height))
     recorded, corner, extent, array_size = np.array(frames, np.float64).reshape(-1, 4, 1, 2).swapaxes(0, 1)
     within, mask = (np.array(points, np.float64).reshape(-1, 6, 2) / recorded).clip(0, 1), np.array(known)
     fractions = (corner + within * extent) / array_size * mask[..., None]
@@ -132,3 +134,9 @@ def numbers_of(rows: Iterable[tuple[Any, ...]], geometry: Geometry) -> Array:
     derived["target_box"], derived["has_target"] = fractions[:, 2:4].reshape(-1, 4), mask[:, 2]
     derived["screen_box"] = fractions[:, 4:].reshape(-1, 4)
     return derived
+
+
+@lru_cache(maxsize=256)
+def _frame(geometry: Geometry, width: int, height: int) -> tuple[int, ...]:
+    across, down, screen = placement_of(geometry, width, height)
+    return width, height, *screen, across, down

@@ -119,8 +119,8 @@ def test_a_page_is_scored_by_its_words_and_reaches_nothing(worded, tool, tmp_pat
             f"<div style='position:absolute;left:12px;top:{20 + 24 * n}px;font:15px serif'>{html.escape(line)}</div>"
             for n, line in enumerate(AFTER)
         )
-        reaching = f"""{page}<meta http-equiv=refresh content="0;{url}"><link rel=preconnect href={url}><img alt="" src={url}>
-            <link rel=stylesheet href={url}><img alt="" src={file}>
+        reaching = f"""{page}<meta http-equiv=refresh content="0;{url}"><link rel=preconnect href={url}>
+            <img alt="" src={url}><link rel=stylesheet href={url}><img alt="" src={file}>
             <script>document.write("a script ran")</script>"""
         assert np.array_equal(rendered(reaching, (600, 120)), rendered(page, (600, 120)))
         server.setblocking(False)

@@ -17,7 +17,7 @@ from tests.processes import command
 
 def lines(*texts):
     return [
-        ocr.Line(text, Box(0, 20 * place, 8 * len(text), 14), tuple(range(4, 8 * len(text), 8)))
+        ocr.TextLine(text, Box(0, 20 * place, 8 * len(text), 14), tuple(range(4, 8 * len(text), 8)))
         for place, text in enumerate(texts)
     ]
 

@@ -12,7 +12,8 @@ from PIL import Image
 
 from agentnet_wm.screens.banded_png import BandedEncoder, split_bands
 from agentnet_wm.screens.changes import MAX_BOXES, pixel_change
-from agentnet_wm.screens.decoding import SIGNATURE, BadScreen, ScreenDecoder, chunk, decode_like
+from agentnet_wm.screens.decoding import SIGNATURE, BadScreen, ScreenDecoder, chunk, decode_plain_png
+from agentnet_wm.screens.unfiltering import Unfilterer
 from tests.synthetic import SAMPLE, painted, pixels_of
 
 
@@ -91,10 +92,22 @@ def test_each_band_inflates_alone_and_equal_bands_are_equal_bytes():
 
 @given(st.one_of(similar_screens(), similar_screens(channels=4)), st.booleans())
 def test_decoding_by_way_of_a_similar_png_gives_its_exact_pixels(screens, optimize):
-    decoded = []
+    unfilterer = Unfilterer()
     for pixels in screens:
-        decoded.append(decode_like(saved(Image.fromarray(pixels), optimize=optimize), decoded))
-        assert np.array_equal(decoded[-1].pixels, pixels)
+        assert np.array_equal(decode_plain_png(saved(Image.fromarray(pixels), optimize=optimize), unfilterer), pixels)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_flat_stretches_decode_as_in_pillow_under_every_filter(channels):
+    chance, decoder = np.random.default_rng(channels), ScreenDecoder()
+    for trial in range(150):
+        width = int(chance.integers(1, 400))
+        rows = np.zeros((40, 1 + width * channels), np.uint8)
+        rows.flat[chance.integers(0, rows.size, trial % 30)] = chance.integers(1, 256, trial % 30)
+        rows[:, 0] = chance.choice([[0, 1, 2, 3, 4], [1, 2, 4], [0, 1, 2, 4], [4]][trial % 4], 40)
+        header = struct.pack(">IIBBBBB", width, 40, 8, 2 if channels == 3 else 6, 0, 0, 0)
+        png = SIGNATURE + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows.tobytes())) + chunk(b"IEND", b"")
+        assert np.array_equal(decoder.pixels(png), np.asarray(Image.open(io.BytesIO(png)))[..., :3])
 
 
 def test_a_change_that_the_filters_carry_down_the_screen_is_followed():
@@ -104,7 +117,8 @@ def test_a_change_that_the_filters_carry_down_the_screen_is_followed():
         header = struct.pack(">IIBBBBB", 2, 100, 8, 2, 0, 0, 0)
         return SIGNATURE + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
-    assert (decode_like(png(9), [decode_like(png(7), [])]).pixels == 9).all()
+    decoder = ScreenDecoder()
+    assert [np.unique(decoder.pixels(png(shade))).tolist() for shade in (7, 9)] == [[7], [9]]
 
 
 def test_real_screens_decode_as_pillow_decodes_them():
@@ -112,7 +126,7 @@ def test_real_screens_decode_as_pillow_decodes_them():
     paths = sorted(SAMPLE.rglob("*.png"))
     assert len(paths) > 10
     for path in paths:
-        screen = decoder.decode(path.read_bytes(), anchor=path.name == "before.png")
+        screen = decoder.decode(path.read_bytes())
         assert np.array_equal(screen.pixels, pixels_of(path))
 
 

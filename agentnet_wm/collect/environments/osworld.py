@@ -182,7 +182,7 @@ class OSWorld:
             self._reset()  # which stops the run, unless it was this walk that broke the guest
             raise EnvironmentFault("the guest stopped answering")
         try:
-            pixels = np.array(ScreenDecoder().decode(file).pixels)
+            pixels = np.array(ScreenDecoder().pixels(file))
         except BadScreen as fault:
             raise EnvironmentFault(f"the screenshot {fault}") from None
         if self.hide:

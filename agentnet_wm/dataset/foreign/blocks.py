@@ -26,6 +26,7 @@ from agentnet_wm.dataset.foreign.shards import Shard
 from agentnet_wm.dataset.foreign.walks import FoundWalk, RowPlace
 from agentnet_wm.dataset.rows import Block, SharedBatch
 from agentnet_wm.formats.files import BadFile, refuse_pointer
+from agentnet_wm.screens.tile_table import StoredTiles
 
 Value = bytes | BadFile | None
 """A screen's file or a tree's UTF-8, or why it cannot be had."""
@@ -135,11 +136,16 @@ class BlockReader:
         if last.get("block") != block:
             needed = {cell[:2] for locator in locators for cell in locator[:2]}
             groups = {key: column for key, column in last.get("groups", {}).items() if key[0] in needed}
-            last.update(block=block, groups=groups, values={})
+            last.update(block=block, groups=groups, values={}, decoded={})
         for screens in (True, False):
             if lacking := [ours for ours in columns if ours not in last["values"] and (ours in SIDES) == screens]:
                 last["values"] |= self._read(locators, lacking, screens, last["groups"])
         return {ours: last["values"][ours] for ours in columns}
+
+    def decoded(self, block: Block) -> dict[str, StoredTiles]:
+        """Room for the screens of this thread's last block, which goes when it reads another."""
+        last: dict[str, Any] = vars(self._last)
+        return last["decoded"] if last.get("block") == block else {}
 
     def _read(
         self, locators: list[Locator], columns: list[str], screens: bool, groups: dict[tuple[_Group, str], pa.Array]

@@ -1,6 +1,6 @@
 """What takes a row's screens or trees to know. It is worked out a block at a time, when first needed, and cached."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -25,6 +25,8 @@ from agentnet_wm.dataset.trees import RowTrees
 from agentnet_wm.formats.files import BadFile
 from agentnet_wm.screens.changes import pixel_change
 from agentnet_wm.screens.decoding import BadScreen, DecodedScreen, ScreenDecoder, screen_size
+from agentnet_wm.screens.packing import Packer
+from agentnet_wm.screens.tile_table import StoredTiles
 from agentnet_wm.stores.cache import is_intact, read_cached
 from agentnet_wm.trees.diffs import tree_in
 from agentnet_wm.trees.nodes import changed_nodes
@@ -80,6 +82,9 @@ class ForeignStorage(Examiner):
                 rows = rows.set_column(rows.column_names.index(name), name, facts[name].combine_chunks())
         return rows
 
+    def decoded(self, block: Block) -> Mapping[str, StoredTiles]:
+        return self.reader.decoded(block)
+
     def _stages(self, screens: bool) -> list[_Stage]:
         """A tree's scale is checked against its screenshot, but no screenshot is downloaded only for that."""
         if screens:
@@ -126,12 +131,12 @@ class ForeignStorage(Examiner):
         return folder / "facts"
 
     def _of_screens(self, block: Block) -> Iterator[_Facts]:
-        decoder = ScreenDecoder()
+        decoder, packer = ScreenDecoder(), Packer()
 
         @lru_cache(maxsize=2)  # siblings share their `before`
         def decoded(value: Value, side: str) -> DecodedScreen | None:
             try:
-                return decoder.decode(file, anchor=side == "before") if (file := _sound(value)) else None
+                return decoder.decode(file) if (file := _sound(value)) else None
             except (BadFile, BadScreen) as fault:
                 raise BadFile(f"`{side}` {fault}") from None
 
@@ -150,6 +155,8 @@ class ForeignStorage(Examiner):
             for side, screen in zip(SIDES, (before, after), strict=True):
                 if screen:
                     height, width, _ = screen.pixels.shape
+                    if screen.plain and screen.hash not in (kept := self.reader.decoded(block)):
+                        kept[screen.hash] = packer.packed(screen.pixels)
                     facts |= {f"{side}_width": width, f"{side}_height": height, f"{side}_hash": screen.hash}
             if before and after and (change := pixel_change(before.pixels, after.pixels)):
                 facts |= {"changed_pixels": change.pixels, "changed_boxes": [box._asdict() for box in change.boxes]}
