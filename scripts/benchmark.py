@@ -11,9 +11,7 @@ from benchmarks import (
     batches,
     chart,
     cheating,
-    collecting,
     contents,
-    deflating,
     design_size,
     exploring,
     loading,
@@ -28,19 +26,15 @@ from benchmarks import (
 )
 from tabulate import tabulate
 
-from agentnet_wm.collect.environments.image import image_folder
-
 PARTS = (
     "contents",
     "publishing",
-    "deflate",
     "loading",
     "batches",
     "scale",
     "reports",
     "design-size",
     "others",
-    "collecting",
     "exploring",
     "recall",
     "reading",
@@ -70,7 +64,6 @@ def without_branches(format: str, runs: Path, work: Path, repeats: int) -> None:
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True, help="Runs for each median.")
 @click.option("--rows", type=click.IntRange(min=1), default=600_000, show_default=True, help="In the large index.")
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the loading figures here, as SVG.")
-@click.option("--image", type=click.Path(path_type=Path), default=image_folder, help="The one that build-vm made.")
 @click.option(
     "--unbranched",
     type=(str, click.Path(exists=True, file_okay=False, path_type=Path)),
@@ -89,7 +82,6 @@ def main(
     repeats: int,
     rows: int,
     chart_file: Path | None,
-    image: Path,
     unbranched: tuple[str, Path] | None,
     other_version: Path | None,
     other_workers: int | None,
@@ -98,9 +90,6 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         os.environ.update(AGENTNET_WM_CACHE=str(work / "cache"), HF_HOME=str(work / "home"), HF_HUB_OFFLINE="1")
-        if "collecting" in only:
-            show(collecting.depth_table(image, repeats))
-            show(collecting.walks_table(work, image))
         if "exploring" in only:
             show(exploring.measure(work, other_version, other_workers))
         if "recall" in only:
@@ -113,8 +102,6 @@ def main(
             show(design_size.measure(batch, work))
         if "look-ahead" in only:
             show(looking_ahead.measure(work))
-        if "deflate" in only:
-            show(deflating.measure(batch, repeats))
         if "misplaced" in only:
             show(misplacing.measure(batch))
         if set(only) & _OF_THE_DATASET:

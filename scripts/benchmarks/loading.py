@@ -31,6 +31,7 @@ _CONTESTS: dict[str, tuple[int | None, dict[str, str]]] = {
             "datasets_streaming": "datasets streaming, in order",
             "webdataset_in_order": "WebDataset, {decoder}, in order",
             "litdata_shuffled": "LitData, {decoder}, shuffled",
+            "our_foreign_stream": "stream(), the files of datasets, shuffled",
             "our_stream": "stream(), PNG, shuffled",
             "our_tiled_stream": "stream(), tiles, shuffled",
         },

@@ -49,7 +49,7 @@ def rows_of(folder: Path, round: int) -> Iterator[Row]:
             "transition_role": row["transition_role"],
             "candidate_origin": row.get("candidate_origin"),
             "action_nl": row.get("action_nl"),
-            "action_pyautogui": row["action"]["executed"],
+            "action_pyautogui": row.get("action.executed") or row["action"]["executed"],
             "action_target": json.dumps(row["action_target"]) if row.get("action_target") else None,
             "state_id": state,
             "next_state_id": f"{folder.name}:{row['step'] + 1 if is_main else row['dir']}",

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -51,6 +52,12 @@ def our_stream(work: Path) -> Pass:
 
 def our_tiled_stream(work: Path) -> Pass:
     return lambda: wm.open_dataset(work / "tiled").stream()
+
+
+def our_foreign_stream(work: Path) -> Pass:
+    """The very files that `datasets` reads, with nothing known of them yet."""
+    cache = tempfile.mkdtemp(dir=work)
+    return lambda: wm.open_dataset(work / "peer", cache_dir=cache).stream()
 
 
 def our_small_stream(work: Path) -> Pass:
