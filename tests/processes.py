@@ -38,8 +38,8 @@ def command(*arguments, status=0):
 
 
 @contextmanager
-def serving(*arguments, notes=""):
-    command = [sys.executable, "-m", "agentnet_wm", "view", *map(str, arguments), "--port", "0"]
+def serving(*arguments, notes="", port=0):
+    command = [sys.executable, "-m", "agentnet_wm", "view", *map(str, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())

@@ -35,6 +35,7 @@ from agentnet_wm.audit.outcomes import (
 )
 from agentnet_wm.core.account import Account, Denominators, JudgeError, Notice, denominators
 from agentnet_wm.core.counts import Rate, grouped, rate
+from agentnet_wm.core.labels import Verdict
 from agentnet_wm.core.splits import split_of
 from agentnet_wm.dataset.source import Source
 from agentnet_wm.tasks.coverage import Coverage, NextLine, coverage, next_lines
@@ -59,6 +60,7 @@ class Figures:
     judges: list[JudgeError]
     unused_human_verdicts: list[str]
     """The ids that the ledger lacks, or that no judge gave a verdict."""
+    disputed: dict[str, dict[str, Verdict]]
     notices: list[Notice]
     walks_without_notices: Denominators
     success_without_notices: Rate
@@ -106,7 +108,8 @@ def figures(
         branch_yield=branch_yield(walks),
         environment=environment(walks),
         judges=account.judges,
-        unused_human_verdicts=sorted(account.human_verdicts.keys() - judged),
+        unused_human_verdicts=sorted(account.reviews.keys() - judged),
+        disputed=account.disputed,
         notices=list(account.notices),
         walks_without_notices=published,
         success_without_notices=rate(published.success, published.valid),

@@ -1,5 +1,6 @@
 """Auditing one dataset, or the halves of a release together."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
@@ -21,9 +22,9 @@ from agentnet_wm.findings.inspector import in_candidates
 from agentnet_wm.findings.limits import Limits
 from agentnet_wm.findings.published import judged, on_screens, sightings_in, with_screens
 from agentnet_wm.findings.secrets import masked, matches_in
-from agentnet_wm.formats.lists import read_human_verdicts
+from agentnet_wm.formats.lists import given_in, read_reviews
 from agentnet_wm.formats.options import BatchOptions
-from agentnet_wm.pages.document import Points, Section, as_text
+from agentnet_wm.pages.document import Points, ReportBlock, Section, as_text
 from agentnet_wm.pages.html import render
 from agentnet_wm.publishing.gate import check_batch
 from agentnet_wm.publishing.preview import BatchSource, is_batch
@@ -77,6 +78,18 @@ class Audit:
         if self._figures is None:
             raise Error("The ledger or the index is damaged, so there is no telling what to collect next.")
         write_next(self._next, Path(path))
+
+    def summary(self) -> str:
+        """What the command prints: the status with its reasons, the findings and the main counts."""
+        status, *others = self._sections()
+        blocks: list[ReportBlock] = [*status.blocks]
+        if self.walks:
+            blocks.append(f"Walks: {', '.join(f'{name} {count:,}' for name, count in asdict(self.walks).items())}.")
+        if kinds := Counter(task.kind for task in self._next):
+            blocks.append(f"To collect next: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}.")
+        rest = f"--full prints {len(others) - 1} more sections, such as pass@k and leakage. --html writes a page."
+        found = [replace(each, blocks=[*each.blocks, rest]) for each in others[:1]]
+        return as_text([Section(f"Audit of {self._subject}", blocks), *found])
 
     def __str__(self) -> str:
         return as_text([Section(f"Audit of {self._subject}", []), *self._sections()])
@@ -136,7 +149,7 @@ def audit(
         print(report.status, report.limitations, report.to_dict()["pass_at_k"])
     """
     min_walks, chosen = whole_number("min_walks", min_walks, least=1), BatchOptions.of(options)
-    verdicts = read_human_verdicts(Path(human_verdicts)) if human_verdicts else {}
+    reviews = read_reviews(Path(human_verdicts)) if human_verdicts else {}
     if tasks and Path(tasks).is_dir():
         raise Error(
             f"--tasks takes a file that lists tasks, and {tasks} is a folder. For OSWorld's, pass --task-files."
@@ -156,9 +169,9 @@ def audit(
         return Audit(subject.names, "FAIL", subject.faults, [], None, None, _checked=subject.checked)
 
     account = replace(read.account, candidates=[*read.account.candidates, *subject.candidates])
-    if human_verdicts and not verdicts.keys() & {walk.trajectory_id for walk in account.published}:
+    if human_verdicts and not given_in(reviews).keys() & {walk.trajectory_id for walk in account.published}:
         raise Error(f"{human_verdicts} has no verdict on any walk of this dataset. Its ids should be trajectory ids.")
-    account = replace(account, human_verdicts={**account.human_verdicts, **verdicts})
+    account = account.with_reviews(reviews)
     faults, found = list(subject.faults), None
     if subject.rows is not None:
         faults += in_several_splits(read.walks)

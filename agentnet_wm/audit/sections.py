@@ -52,12 +52,14 @@ def charts(found: Figures) -> dict[str, Chart]:
     }
 
 
-def agreement(judges: Iterable[JudgeError]) -> _Blocks:
+def agreement(judges: Iterable[JudgeError], disputed: Mapping[str, Mapping[str, str]]) -> _Blocks:
     for judge in judges:
         who = f"Judge version {judge.judge_version}" if judge.judge_version else "The judge, with no version recorded,"
         yield f"{who} agrees on {judge.agreement.with_interval}."
         rows = [(verdict, *humans.values()) for verdict, humans in judge.confusion.items()]
         yield Table(("Judge said", *(f"Human: {verdict}" for verdict in VERDICTS)), rows)
+    said = [(walk, "; ".join(f"{who}: {verdict}" for who, verdict in each.items())) for walk, each in disputed.items()]
+    yield Table(("Left out, as the reviewers disagree", "Their verdicts"), said, labels=2, whole=True)
 
 
 def _denominators(total: Denominators, found: Figures) -> _Blocks:
@@ -186,7 +188,7 @@ def _environment(found: Figures) -> _Blocks:
 def _judges(found: Figures) -> _Blocks:
     if not found.judges:
         yield f"{NOT_RECORDED_TEXT}: it is measured against human verdicts, which --human-verdicts takes."
-    yield from agreement(found.judges)
+    yield from agreement(found.judges, found.disputed)
     unused = [(name,) for name in found.unused_human_verdicts]
     yield Table(("Left out, as the ledger has no judged walk of this id",), unused)
 

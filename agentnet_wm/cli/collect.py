@@ -63,7 +63,7 @@ _WALKING = (
         help="What a desktop or a terminal may take, with its files. Default: 2.",
     ),
     _image_option,
-    _count("--workers", "Walks at once. Default: two per core, as far as memory allows."),
+    _count("--workers", "Walks at once. Default: four per core, as far as memory allows."),
     click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
 )
 

@@ -15,6 +15,7 @@ from agentnet_wm.core.summary import Summary, byte_size, count_tables, left_out
 from agentnet_wm.core.text import for_terminal, many
 
 if TYPE_CHECKING:
+    from agentnet_wm.core.account import Account
     from agentnet_wm.findings.findings import Finding
     from agentnet_wm.publishing.commit import AppendResult
     from agentnet_wm.publishing.copy import CopyResult
@@ -42,7 +43,10 @@ def show_summary(location: str, digest: str, summary: Summary, account: Account)
         f"Digest: {digest}",
         f"Stores the transitions of: {', '.join(summary.outcomes)}",
     )
-    say(f"Walks: {walks.valid:,} valid ({walks.empty:,} empty), {walks.invalid:,} invalid", f"Status: {account.status}")
+    say(
+        f"Walks: {walks.valid:,} valid ({walks.empty:,} empty), {walks.invalid:,} invalid (unjudged or withdrawn)",
+        f"Status: {account.status}",
+    )
     if not account.attempts_known:
         say(UNKNOWN_ATTEMPTS)
     _show_tables(summary.tables("simple", for_terminal))
@@ -119,6 +123,17 @@ def show_redaction(result: "RedactResult") -> None:
 def show_notices(revisions: dict[str, str | None]) -> None:
     for location, revision in revisions.items():
         say(f"Added {revision} to {location}." if revision else f"{location} says so already.")
+
+
+def show_agreement(account: "Account") -> None:
+    say(
+        *(
+            f"The judge {judge.judge_version or 'with no version'} agrees on {judge.agreement}."
+            for judge in account.judges
+        )
+    )
+    for walk, said in account.disputed.items():
+        say(f"Left out, as the reviewers disagree: {walk} ({'; '.join(map(': '.join, said.items()))}).")
 
 
 def show_verification(result: "Verification") -> None:

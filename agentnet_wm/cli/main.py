@@ -198,6 +198,7 @@ def verify(source: str, revision: str | None, as_json: bool, deep: bool) -> None
     metavar="N",
     help="A cell with fewer valid walks is thin. Default: 3.",
 )
+@click.option("--full", is_flag=True, help="Print every section, and not only the summary.")
 @click.option("--html", type=OUTPUT_FILE, help="Also write the report here, as one page with charts.")
 @click.option("--next", "next_file", type=OUTPUT_FILE, help="Also write the tasks to collect next, as JSONL or CSV.")
 @click.option("--strict", is_flag=True, help="Exit 1 on limitations too.")
@@ -208,6 +209,7 @@ def audit(
     source: str,
     also: tuple[str, ...],
     as_json: bool,
+    full: bool,
     html: Path | None,
     next_file: Path | None,
     strict: bool,
@@ -222,7 +224,7 @@ def audit(
     from agentnet_wm.audit.report import audit
 
     report = audit([source, *also], progress=not quiet, **options)
-    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report) if full else report.summary())
     if html:
         html.write_text(report.to_html(), "utf-8")
     if next_file:
@@ -236,10 +238,12 @@ def audit(
 @click.option("--also", multiple=True, metavar="SOURCE", help="Give the other half the same notice.")
 def verdicts(source: str, file: str, also: tuple[str, ...]) -> None:
     """Append a notice with the human verdicts in FILE, so that the card says how often the judge agrees."""
-    from agentnet_wm.cli.display import show_notices
+    from agentnet_wm.cli.display import show_agreement, show_notices
+    from agentnet_wm.dataset.opening import OpenOptions, read_info
     from agentnet_wm.publishing.notices import publish_verdicts
 
     show_notices(publish_verdicts([source, *also], file))
+    show_agreement(read_info([source, *also], None, OpenOptions()).account)
 
 
 @main.command(cls=Refusing)

@@ -11,13 +11,14 @@ from agentnet_wm.collect.chat import BadReply, Chat, Part, object_in
 from agentnet_wm.collect.environments.protocol import Checked
 from agentnet_wm.collect.fingerprints import fingerprint_of
 from agentnet_wm.collect.tasks import NEEDS_A_MODEL, Made, RunnableTask
+from agentnet_wm.core.account import BY_CONDITIONS
 from agentnet_wm.core.labels import Behaviour, Verdict, verdict_of
 from agentnet_wm.formats.files import Json
 from agentnet_wm.states.seen import Seen
 from agentnet_wm.states.state import Proposal
 from agentnet_wm.trees.diffs import tree_diff
 
-BY_CONDITIONS, BY_EVALUATOR = "conditions-1", "osworld-evaluator"
+BY_EVALUATOR = "osworld-evaluator"
 
 _MOST_DIFF_LINES, _MOST_TEXT, _MOST_OF_A_FILE = 40, 2000, 200
 _SYSTEM = """You judge one attempt at a task. You get the first screen, and for each step what the agent said, \

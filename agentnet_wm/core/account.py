@@ -75,6 +75,12 @@ class Candidate(BaseModel):
         return normal_key(self.recording_id), self.pool
 
 
+BY_CONDITIONS = "conditions-1"
+
+Reviews = Mapping[str, Mapping[str, Verdict | None]]
+"""By reviewer, and then by walk. None takes a verdict back."""
+
+
 @dataclass(frozen=True)
 class Denominators:
     """attempted = valid + invalid, and valid = success + partial + failure."""
@@ -104,7 +110,8 @@ class Account:
     stored: Collection[str]
     """The ids of those whose transitions are here."""
     notices: Sequence[Notice]
-    human_verdicts: Mapping[str, Verdict]
+    reviews: Mapping[str, Mapping[str, Verdict]]
+    """By walk, and then by reviewer."""
     declared: Sequence[str]
     """The owner's own limits."""
     attempts_known: bool = True
@@ -152,12 +159,20 @@ class Account:
         return sum(bool(walk.rows) and not walk.erased for walk in absent)
 
     @property
+    def disputed(self) -> dict[str, dict[str, Verdict]]:
+        """The walks on which reviewers disagree. They say nothing of the judge."""
+        return {walk: dict(said) for walk, said in sorted(self.reviews.items()) if len(set(said.values())) > 1}
+
+    def with_reviews(self, more: "Reviews") -> "Account":
+        return replace(self, reviews=reviews_after(self.reviews, more))
+
+    @property
     def judges(self) -> list[JudgeError]:
         """A judge answers for the verdict that it gave, so corrections do not count."""
         pairs: dict[str | None, Counter[tuple[str, str]]] = defaultdict(Counter)
         for walk in self.published:
-            if walk.outcome != "unjudged" and (human := self.human_verdicts.get(walk.trajectory_id)):
-                pairs[walk.judge_version][walk.outcome, human] += 1
+            if walk.outcome != "unjudged" and len(said := set(self.reviews.get(walk.trajectory_id, {}).values())) == 1:
+                pairs[walk.judge_version][walk.outcome, said.pop()] += 1
         return [
             JudgeError(
                 version,
@@ -170,7 +185,9 @@ class Account:
     def limitations(self, escape: Callable[[str], str] = str) -> list[str]:
         total, valid = self.denominators, [walk for walk in self.walks if walk.outcome != "unjudged"]
         measured = {judge.judge_version for judge in self.judges}
-        unmeasured = [walk.judge_version for walk in valid if walk.judge_version not in measured]
+        # A task's own conditions are no judge that could be mistaken.
+        judged = (walk for walk in valid if (walk.judge_version or "").partition("+")[0] != BY_CONDITIONS)
+        unmeasured = [walk.judge_version for walk in judged if walk.judge_version not in measured]
         versions = [escape(version) for version in sorted(set(filter(None, unmeasured)))]
         which = f" ({', '.join(versions[:5])}{', ...' * (len(versions) > 5)})" if versions else ""
         of_all = {
@@ -202,6 +219,16 @@ class Account:
     @property
     def status(self) -> Status:
         return status_of((), self.limitations())
+
+
+def reviews_after(held: Mapping[str, Mapping[str, Verdict]], more: Reviews) -> dict[str, dict[str, Verdict]]:
+    """A verdict that names no reviewer, as formats 1 and 2 have them, gives way to any later one."""
+    now = {walk: dict(said) for walk, said in held.items()}
+    for reviewer, walk, verdict in ((who, *each) for who, verdicts in more.items() for each in verdicts.items()):
+        others = {who: said for who, said in now.pop(walk, {}).items() if who not in (reviewer, "")}
+        if said := others | ({reviewer: verdict} if verdict else {}):
+            now[walk] = said
+    return now
 
 
 def status_of(faults: Sequence[str], limitations: Sequence[str]) -> Status:

@@ -34,7 +34,8 @@ class Evaluation(HorizonScores):
         by_horizon: All of the above for each horizon that was predicted, such as `by_horizon[3].main`. The report's
             own are those of the shortest horizon, which is usually 1.
         row_scores: A pyarrow table with a line for each row and horizon that was scored. It has `transition_id`,
-            `horizon`, `transition_role`, `missing` and a column for each metric, null where the row is excluded.
+            `horizon`, `transition_role`, `missing`, `unusable` (the reason) and a column for each metric, null where
+            the row is excluded.
             With images it has `error`, the mean absolute error of a changed row. Beside each score stand
             `<name>_copy` and, with a second model, `<name>_against`.
         sources, selection: Each location with its revision, and the filters.

@@ -11,14 +11,15 @@ from agentnet_wm.evaluation.horizons import Horizon
 from agentnet_wm.evaluation.metrics import METRICS, Floats, Scores
 from agentnet_wm.evaluation.predictions import Predictions
 
-_OF_THE_ROW = ("transition_id", "horizon", "transition_role", "missing")
+_OF_THE_ROW = ("transition_id", "horizon", "transition_role", "missing", "unusable")
 _SUFFIXES = ("", "_copy", "_against")  # the model, the copy and a second model
 
 
 def row_scores(horizon: Horizon, predictions: Predictions, own: Scores, others: Sequence[Scores]) -> pa.Table:
     steps = np.full(len(horizon.ids), horizon.steps)
     missing = pa.array([(name, horizon.steps) not in predictions for name in horizon.ids], pa.bool_())
-    about = (pa.array(horizon.ids, pa.string()), steps, horizon.rows["transition_role"], missing)
+    unusable = pa.array(map(own.unusable.get, horizon.ids), pa.string())
+    about = (pa.array(horizon.ids, pa.string()), steps, horizon.rows["transition_role"], missing, unusable)
     columns = dict(zip(_OF_THE_ROW, about, strict=True))
     everyone = list(zip(_SUFFIXES, (own.model, own.copy, *(other.model for other in others)), strict=False))
     if "gain_over_copy" in own.metrics:  # the gain is a ratio of the sums of these, not a mean of the rows' gains

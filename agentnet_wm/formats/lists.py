@@ -1,13 +1,17 @@
 """Lists that people keep, such as their verdicts on walks: JSONL, JSON, a spreadsheet's CSV, or one id a line."""
 
 import csv
+import hashlib
 import io
+import os
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
+from agentnet_wm.core.account import Reviews
+from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import BatchError, Problem
 from agentnet_wm.core.labels import Verdict
 from agentnet_wm.core.text import from_spreadsheet
@@ -18,6 +22,7 @@ _Entries = Iterator[tuple[Origin, Json]]
 
 # A list that was pasted from a chat has a fence as its first and last lines.
 _FENCE = re.compile(r"\A(\s*)(?:```+|~~~+)\w*|(?<=[\r\n])(?:```+|~~~+)\s*\Z")
+REVIEWER = "reviewer"
 _IDS = ("trajectory_id", "walk_id", "walk", "id")
 # The first group that the file has counts. `judged_outcome` is in neither: it would agree with itself.
 _COLUMNS = (("human_verdict", "human_outcome", "human_label", "human"), ("verdict", "outcome", "label"))
@@ -97,8 +102,7 @@ def _delimiter(header: str) -> str:
     return max(",;\t", key=header.count)
 
 
-def read_human_verdicts(path: Path) -> dict[str, Verdict]:
-    """By trajectory id. A walk whose verdict is blank has not been looked at yet."""
+def read_reviews(path: Path) -> Reviews:
     problems: list[Problem] = []
     rows = [
         (origin, {plain_key(key): value for key, value in row.items()})
@@ -108,6 +112,7 @@ def read_human_verdicts(path: Path) -> dict[str, Verdict]:
         raise BatchError(problems or [Problem(path.name, None, "the file lists no walk.")], path.name)
     present = {key for _, row in rows for key in row}
     columns = next(filter(None, (sorted(present & set(group)) for group in _COLUMNS)), [])
+    columns = columns or ["human_verdict"] * ("cannot_tell" in present)  # a review in which every verdict is blank
     if len(columns) != 1:
         found = f"both {' and '.join(columns)}" if columns else "none"
         raise BatchError(
@@ -115,19 +120,33 @@ def read_human_verdicts(path: Path) -> dict[str, Verdict]:
             or [Problem(path.name, None, f"expected one column of verdicts, such as human_verdict; found {found}.")],
             path.name,
         )
-    verdicts: dict[str, tuple[Verdict, Origin]] = {}
+    verdicts, unnamed = dict[tuple[str, str], tuple[Verdict | None, Origin]](), reviewer_of(path)
     for origin, row in rows:
-        name, given = next((str(row[key]).strip() for key in _IDS if row.get(key) is not None), ""), row.get(columns[0])
+        name = next((str(row[key]).strip() for key in _IDS if row.get(key) is not None), "")
+        key, given = (str(row.get(REVIEWER) or "").strip()[:100] or unnamed, name), row.get(columns[0])
         if given is None or not (word := plain_key(str(given))):
-            continue
-        if not name:
+            verdicts.setdefault(key, (None, origin))
+        elif not name:
             problems.append(origin.problem("trajectory_id is missing."))
         elif word not in _VERDICTS:
             problems.append(
                 origin.problem(f"{columns[0]} is {reprlib.repr(given)}: it should be success, partial or failure.")
             )
-        elif (first := verdicts.setdefault(name, (_VERDICTS[word], origin)))[0] != _VERDICTS[word]:
+        elif (first := verdicts.get(key)) and first[0] not in (None, _VERDICTS[word]):
             problems.append(origin.problem(f"{name} has another verdict in {first[1]}. Keep one."))
+        else:
+            verdicts[key] = _VERDICTS[word], origin
     if problems:
         raise BatchError(problems, path.name)
-    return {name: verdict for name, (verdict, _) in verdicts.items()}
+    by_reviewer = grouped(verdicts, lambda key: key[0])
+    return {reviewer: {key[1]: verdicts[key][0] for key in keys} for reviewer, keys in by_reviewer.items()}
+
+
+def reviewer_of(path: Path) -> str:
+    """For rows that name none. A file's name may be a person's, and this is published."""
+    return f"file-{hashlib.sha256(os.fsencode(path.stem)).hexdigest()[:6]}"
+
+
+def given_in(reviews: Reviews) -> dict[str, Verdict]:
+    """By walk, whoever gave them."""
+    return {walk: verdict for said in reviews.values() for walk, verdict in said.items() if verdict}

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 
 from tabulate import tabulate
 
@@ -40,6 +40,13 @@ class Chart:
     @property
     def totals(self) -> list[int]:
         return [sum(column) for column in zip(*self.series.values(), strict=True)]
+
+    @property
+    def ticks(self) -> range:
+        """Up to four round numbers for the axis, above 0."""
+        top = max(self.totals, default=0)
+        step = next(step for power in count() for each in (1, 2, 5) if top // (step := each * 10**power) <= 4)
+        return range(step, top + 1, step)
 
     def labels_at(self, width: int) -> list[tuple[float, str]]:
         """As many evenly spaced labels as fit whole in so many pixels, each with its middle as a share of those."""

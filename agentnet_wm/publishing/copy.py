@@ -278,7 +278,7 @@ def _outline(entry: Entry, with_digests: bool) -> object:
     """What erasing and another encoding leave as it was."""
     walks = [(walk.trajectory_id, with_digests and walk.content_digest) for walk in entry.walks]
     notice = entry.amendment and (entry.amendment.trajectory_ids, entry.amendment.outcome)
-    return entry.name, entry.kind, entry.time, walks, notice, entry.human_verdicts
+    return entry.name, entry.kind, entry.time, walks, notice, entry.human_verdicts, entry.reviews
 
 
 def _fetched(store: Store, commit: str | None, entry: Entry, room: Path, progress: bool) -> dict[StoredFile, Path]:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from agentnet_wm.core.account import corrected, withdrawn
+from agentnet_wm.core.account import Reviews, corrected, withdrawn
 from agentnet_wm.core.errors import Error
 from agentnet_wm.core.labels import OUTCOMES, Verdict
-from agentnet_wm.formats.lists import read_human_verdicts
+from agentnet_wm.formats.lists import given_in, read_reviews
 from agentnet_wm.publishing.card import check_card, generated_files
 from agentnet_wm.publishing.destination import stored_outcomes
 from agentnet_wm.stores.locations import Location, store_at
-from agentnet_wm.stores.log import Amendment, Entry, Kind, Log
+from agentnet_wm.stores.log import Amendment, Entry, Kind, Log, account_of
 from agentnet_wm.stores.store import Store, View, until_won
 
 _MAX_REASON = 2000
@@ -73,17 +73,19 @@ def publish_verdicts(
 ) -> dict[str, str | None]:
     """Publish a file of human verdicts, so that the card states how often the judge agrees.
 
-    It changes no walk's verdict: `correct` does that.
+    It changes no walk's verdict: `correct` does that. Each reviewer's last verdict on a walk stands, and a blank one
+    takes it back. A walk on which reviewers disagree is counted apart.
 
     Args:
         source, token: As for `withdraw`.
         file: CSV or JSONL with `trajectory_id` and `human_verdict`, which is "success", "partial" or "failure".
+            A column `reviewer` says whose they are, and is published. Without it, each file name is one reviewer.
 
     Returns:
         For each location the notice's revision, or None if it has all these verdicts already.
     """
-    verdicts = read_human_verdicts(Path(file))
-    return _publish(source, verdicts, partial(_verdicts, verdicts), token)
+    reviews = read_reviews(Path(file))
+    return _publish(source, given_in(reviews), partial(_verdicts, reviews), token)
 
 
 def checked_reason(reason: str) -> str:
@@ -123,9 +125,18 @@ def _commit(store: Store, names: Collection[str], draft: _Draft) -> str | None:
     return entry.name
 
 
-def _verdicts(verdicts: dict[str, Verdict], log: Log) -> Entry | None:
-    new = dict(sorted(verdicts.items() - log.human_verdicts.items()))
-    return log.next_entry("verdicts", log.outcomes, human_verdicts=new) if new else None
+def _verdicts(reviews: Reviews, log: Log) -> Entry | None:
+    held = account_of(log).reviews
+
+    def is_new(reviewer: str, walk: str, verdict: Verdict | None) -> bool:
+        return held.get(walk, {}).get(reviewer) != verdict
+
+    new = {
+        who: {walk: said[walk] for walk in sorted(said) if is_new(who, walk, said[walk])}
+        for who, said in reviews.items()
+    }
+    new = {who: said for who, said in new.items() if said}
+    return log.next_entry("verdicts", log.outcomes, reviews=new) if new else None
 
 
 def _amendment(amendment: Amendment, log: Log) -> Entry | None:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from agentnet_wm.core.account import Account, Candidate, Notice, declared_limits
+from agentnet_wm.core.account import Account, Candidate, Notice, declared_limits, reviews_after
 from agentnet_wm.core.counts import WalkSummary, count, tally
 from agentnet_wm.core.errors import Error, RevisionError
 from agentnet_wm.core.labels import CONFIGS, OUTCOMES, Config, Encoding, Outcome, Split, Verdict
@@ -79,6 +79,8 @@ class Entry(_Record):
     """Set where it changes."""
     amendment: Amendment | None = None
     human_verdicts: dict[str, Verdict] | None = None
+    """Of formats 1 and 2, which name no reviewer."""
+    reviews: dict[str, dict[str, Verdict | None]] | None = None
     kept_splits: dict[str, Split] | None = None
     """From this entry on, these recordings have another split than the rule gives."""
     converted_from: str | None = None
@@ -225,10 +227,6 @@ class Log:
         return tuple(notice for entry in self.entries for notice in entry.notices)
 
     @property
-    def human_verdicts(self) -> dict[str, Verdict]:
-        return {name: verdict for entry in self.entries for name, verdict in (entry.human_verdicts or {}).items()}
-
-    @property
     def candidates(self) -> list[Candidate]:
         return [candidate for entry in self.entries for candidate in entry.candidates or ()]
 
@@ -256,7 +254,10 @@ def account_of(*logs: Log) -> Account:
     owner = owners(logs)
     walks = [logs[number].walks[name] for name, number in owner.items()]
     stored = {name for name, number in owner.items() if name in logs[number].stored}
-    verdicts = {name: verdict for log in logs for name, verdict in log.human_verdicts.items()}
+    said = (entry for log in logs for entry in log.entries if entry.kind == "verdicts")
+    verdicts = dict[str, dict[str, Verdict]]()
+    for entry in sorted(said, key=lambda entry: entry.time) if logs[1:] else said:
+        verdicts = reviews_after(verdicts, entry.reviews or {"": entry.human_verdicts or {}})
     declared = (limit for log in logs if log.prose for limit in declared_limits(log.prose.sections.get("limits", "")))
     attempts_known = not any(log.converted for log in logs)
     # Each half has the whole list, as it has the whole ledger.

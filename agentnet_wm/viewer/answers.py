@@ -16,7 +16,7 @@ from agentnet_wm.core.errors import BatchError, Error, Problem
 from agentnet_wm.core.labels import Verdict
 from agentnet_wm.core.text import for_spreadsheet
 from agentnet_wm.formats.files import Json, respelled, validated
-from agentnet_wm.formats.lists import entries_in, read_human_verdicts
+from agentnet_wm.formats.lists import entries_in, given_in, read_reviews
 from agentnet_wm.formats.walks import Origin
 
 _ID = "trajectory_id"
@@ -74,9 +74,9 @@ def read_answers(path: Path) -> dict[str, AnswerRow]:
 def _verdicts(path: Path, lines: Iterable[Json]) -> dict[str, Verdict]:
     """As `verdicts` reads them. It takes other names for the column too, and saving would then give it two."""
     if any(values.get("human_verdict") is not None for values in lines):
-        return read_human_verdicts(path)
+        return given_in(read_reviews(path))
     try:
-        elsewhere = read_human_verdicts(path)
+        elsewhere = given_in(read_reviews(path))
     except BatchError:
         return {}
     if elsewhere:

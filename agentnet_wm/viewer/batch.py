@@ -44,7 +44,10 @@ class WatchedBatch:
     def refresh(self, walk: str | None) -> None:
         """For a page of one walk it looks at that walk's screens and trees only, which keeps a large batch quick."""
         with self._lock:
-            if walk in self._paths:
+            checks = self.catalog.checks
+            if walk in self._paths and not (
+                checks and walk in checks.problems.values()
+            ):  # a file may have been put back
                 paths = (*self._descriptions, *self._paths[walk])
                 has_changed = any(_stamp(path) != self._stamps.get(path) for path in paths)
             else:

@@ -5,11 +5,12 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Generic, Self, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from blake3 import blake3
 
 from agentnet_wm.audit.figures import figures
@@ -131,18 +132,32 @@ class Catalog:
     def listing(self, query: Mapping[str, str]) -> Listing[LedgerRow]:
         asked = {name: query[name] for name in (*_FILTERS, "finding", "search") if query.get(name)}
         words = asked.get("search", "").casefold().split()
+        in_rows = {word: set(self.rows_with(word)["trajectory_id"].unique().to_pylist()) for word in words}
         found = [
             walk
             for walk in self.walks.values()
             if all(_value(walk, name) == asked[name] for name in _FILTERS if name in asked)
             and ("finding" not in asked or asked["finding"] in self.findings_in(walk))
-            and all(word in self._texts[walk.id] for word in words)
+            and all(word in self._texts[walk.id] or walk.id in in_rows[word] for word in words)
         ]
         return Listing.of(found, query, asked)
 
     def walks_with(self, word: str) -> list[str]:
         """The ids of those that a search for this word finds."""
         return [name for name, text in self._texts.items() if word.casefold() in text]
+
+    def rows_with(self, word: str) -> pa.Table:
+        """The ids of those whose own id or caption has this word. A caption is made of the action and its target."""
+        found = pc.match_substring(self._row_texts, word.strip('“”"'), ignore_case=True)
+        return self._source.index.select(["transition_id", "trajectory_id"]).filter(found)
+
+    @cached_property
+    def _row_texts(self) -> pa.ChunkedArray:
+        index = self._source.index
+        code, kind = (pc.struct_field(index["action"], name) for name in ("executed", "kind"))
+        plain = pc.replace_substring_regex(code, r"\b[xy]=", "")
+        texts = (index["transition_id"], kind, pc.struct_field(index["action_target"], "name"), plain)
+        return pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
 
     def findings_in(self, walk: LedgerRow) -> dict[str, list[Sighting]]:
         """By their name. Only a batch's are known."""
@@ -177,11 +192,15 @@ class Catalog:
         return self._source.examined([row for row in self.rows(walk) if row.step == step])
 
     def _tallies(self, name: str) -> dict[str, Counter[str]]:
-        """By a filter's value: the walks that it lists, and the transitions of theirs that can be looked at."""
+        """By a filter's value: its walks and the transitions that can be looked at. Withdrawn walks count apart."""
         found: dict[str, Counter[str]] = {}
         for walk in sorted(self.walks.values(), key=lambda walk: _place(_FILTERS[name](walk))):
             shown, main = walk.stored and not walk.withdrawn, walk.summary.main_steps
-            counts = {"walks": 1, "main": main * shown, "branch": (walk.summary.rows - main) * shown}
+            counts = {
+                "walks": int(name == "outcome" or not walk.withdrawn),
+                "main": main * shown,
+                "branch": (walk.summary.rows - main) * shown,
+            }
             found.setdefault(_value(walk, name), Counter()).update(counts)
         return found
 
@@ -233,7 +252,11 @@ def _unlike_info(account: Account, command: str) -> list[str]:
 
 
 def _searched_text(walk: LedgerRow) -> str:
-    texts = (listed_reason(walk), *(getattr(walk.fields, name) for name in _SEARCHED))
+    texts = (
+        listed_reason(walk),
+        *(each.reason for each in walk.notices),
+        *(getattr(walk.fields, name) for name in _SEARCHED),
+    )
     return "\n".join(filter(None, texts)).casefold()
 
 

@@ -1,5 +1,7 @@
 """Where a prediction differs from the truth, in pixels and in edits, by the rules that score it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from agentnet_wm.evaluation.differences import TOLERANCE
@@ -29,13 +31,22 @@ def _furthest(one: Pixels, other: Pixels) -> Pixels:
     return np.asarray(np.maximum(np.maximum(gap[..., 0], gap[..., 1]), gap[..., 2]))
 
 
-def compared_edits(change: RealChange, reply: str | None) -> dict[str, list[DiffLine]] | None:
-    """The edits that were `missed`, `wrong` and `right`. None if the true diff is not known."""
+class ComparedEdits(NamedTuple):
+    lines: dict[str, list[DiffLine]]
+    """Of those that were `missed`, `wrong` and `right`."""
+    counts: dict[str, int]
+    fault: str | None
+
+
+def compared_edits(change: RealChange, reply: str | None) -> ComparedEdits | None:
+    """None if the true diff is not known."""
     guess = change.guess(reply)
     if (true := change.edits(guess.form)) is None:
         return None
     said = guess.edits or Edits()
-    return {"missed": _lines(true - said), "wrong": _lines(said - true), "right": _lines(true & said)}
+    sorts = {"missed": true - said, "wrong": said - true, "right": true & said}
+    lines = {name: _lines(edits) for name, edits in sorts.items()}
+    return ComparedEdits(lines, {name: edits.total() for name, edits in sorts.items()}, guess.fault)
 
 
 def _lines(edits: Edits) -> list[DiffLine]:

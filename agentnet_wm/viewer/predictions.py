@@ -22,7 +22,7 @@ from agentnet_wm.dataset.terminals import terminal_rows
 from agentnet_wm.evaluation.evaluate import evaluate, rows_to_score
 from agentnet_wm.evaluation.predictions import Prediction, Predictions
 from agentnet_wm.evaluation.tree_scores import RealChange
-from agentnet_wm.pages.diff_lines import DiffLine, text_lines
+from agentnet_wm.pages.diff_lines import text_lines
 from agentnet_wm.pages.marks import Marks, marks_of
 from agentnet_wm.prompts.coordinates import Coordinates
 from agentnet_wm.screens.decoding import Pixels
@@ -32,10 +32,10 @@ from agentnet_wm.screens.sizes import Geometry, Placement, Size, Stretch, geomet
 from agentnet_wm.snapshot import Snapshot, selection_of
 from agentnet_wm.stores.scratch import scratch_folder
 from agentnet_wm.viewer.catalog import Listing, NotShown, number_in
-from agentnet_wm.viewer.mistakes import compared_edits, error_picture
+from agentnet_wm.viewer.mistakes import ComparedEdits, compared_edits, error_picture
 from agentnet_wm.viewer.ranked_rows import RankedRows, Ranking
 from agentnet_wm.viewer.site import Site, id_in, view_in
-from agentnet_wm.viewer.texts import texts_of, without_colours
+from agentnet_wm.viewer.texts import texts_of, without_codes
 
 _A_PAGE = 20
 _SMALL = (384, 384)
@@ -209,9 +209,9 @@ class ModelPages:
         """The text before, the true one and each model's, if the row has text in place of screens."""
         if not (texts := texts_of(self._site.catalog, step.row)):
             return None
-        return [*texts.values(), *(without_colours(each.text) for each in step.said)]
+        return [*texts.values(), *(without_codes(each.text) for each in step.said)]
 
-    def _edits(self, step: PredictedStep, said: Prediction) -> dict[str, list[DiffLine]] | None:
+    def _edits(self, step: PredictedStep, said: Prediction) -> ComparedEdits | None:
         catalog = self._site.catalog
         first, last = catalog.trees(step.start), catalog.trees(step.row)
         trees = last._replace(before_a11y_xml=first.before_a11y_xml, before_a11y_text=first.before_a11y_text)

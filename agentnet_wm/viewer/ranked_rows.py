@@ -31,6 +31,8 @@ class Ranking:
     score: str
     missing: int
     """How many of the rows that pass the filters have no prediction. They are a list of their own."""
+    unusable: int
+    """The same for those whose answer cannot be used."""
 
 
 class RankedRows:
@@ -70,7 +72,7 @@ class RankedRows:
 
     def ranking(self, query: Mapping[str, str], prefix: str = "") -> Ranking:
         """The rows to which the score does not apply come last."""
-        allowed = {"score": self.titles, "order": self.orders, "missing": ("yes",)}
+        allowed = {"score": self.titles, "order": self.orders, "missing": ("yes", "unusable")}
         asked = {name: value for name in (*self._filters, "search") if (value := query.get(prefix + name))}
         asked |= {name: query[prefix + name] for name, known in allowed.items() if query.get(prefix + name) in known}
         score, order = asked.get("score", next(iter(self.titles))), asked.get("order", "worst")
@@ -80,8 +82,11 @@ class RankedRows:
         if (score in _LOWER_IS_BETTER) != (order in ("best", "ahead")):
             merit = -merit
         passing, missing = self._passing(asked), np.asarray(self._scores["missing"])
-        places = np.flatnonzero(passing & (missing == ("missing" in asked)))
-        return Ranking(places[np.argsort(merit[places], kind="stable")], asked, score, int((passing & missing).sum()))
+        unusable = np.asarray(self._scores["unusable"].is_valid())
+        lists = {None: ~(missing | unusable), "yes": missing, "unusable": unusable}
+        places = np.flatnonzero(passing & lists[asked.get("missing")])
+        counts = (int((passing & each).sum()) for each in (missing, unusable))
+        return Ranking(places[np.argsort(merit[places], kind="stable")], asked, score, *counts)
 
     def _numbers(self, column: str) -> Floats:
         return np.asarray(self._scores[column], np.float64)  # null becomes NaN, which sorts last
@@ -90,5 +95,7 @@ class RankedRows:
         tests = [pc.equal(column, asked[name]) for name, column in self._filters.items() if name in asked]
         for word in asked.get("search", "").split():
             in_walk = pc.is_in(self._walks, pa.array(self._catalog.walks_with(word), pa.string()))
-            tests.append(pc.or_(in_walk, pc.match_substring(self._scores["transition_id"], word, ignore_case=True)))
+            tests.append(
+                pc.or_(in_walk, pc.is_in(self._scores["transition_id"], self._catalog.rows_with(word)["transition_id"]))
+            )
         return np.asarray(np.all([np.ones(len(self._scores), np.bool_), *map(np.asarray, tests)], 0))

@@ -1,9 +1,11 @@
 """Checking the judge: a sample of walks, shown without their verdicts, and how far the reviewer's agree."""
 
 import hashlib
+import os
 import secrets
 import shlex
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +19,18 @@ from starlette.routing import Route
 from agentnet_wm.audit.sections import agreement
 from agentnet_wm.core.counts import rate
 from agentnet_wm.core.errors import BatchError, Error
+from agentnet_wm.core.labels import Verdict
 from agentnet_wm.core.text import many
 from agentnet_wm.dataset.ledger import LedgerRow
 from agentnet_wm.dataset.rows import Row
+from agentnet_wm.formats.files import Json
+from agentnet_wm.formats.lists import REVIEWER, reviewer_of
 from agentnet_wm.viewer.answers import AnswerRow, HumanAnswer, read_answers, write_answers
 from agentnet_wm.viewer.catalog import Catalog, NotShown, number_in
 from agentnet_wm.viewer.site import NOT_KEPT, Site, id_in, link, view_in
 
 _USUAL_SAMPLE = 30
+_LATE = "added_late"
 
 
 class JudgeReview:
@@ -63,13 +69,16 @@ class JudgeReview:
                 "There is no walk to review: none has both a verdict and main transitions that are stored here."
             )
         if new:
-            write_answers(self._path, rows | dict.fromkeys(new, AnswerRow()))
+            reviewer = next((row.others.get(REVIEWER) for row in rows.values()), f"review-{secrets.token_hex(3)}")
+            is_late = bool(rows) and self._is_finished()  # so the judge's verdicts could be browsed
+            columns: Json = ({REVIEWER: reviewer} if reviewer else {}) | ({_LATE: "yes"} if is_late else {})
+            write_answers(self._path, rows | dict.fromkeys(new, AnswerRow(others=columns)))
         answers = self._answers()
         given = sum(answer.is_given for answer in answers.values())
         said = [f"Reviewing {many(len(answers), 'walk')} of {len(ids):,}, with {given:,} answered in {self._path}."]
         if rows and not new and (seed is not None or wanted < len(rows)):
             said.append("That file holds the sample. To draw another, name a new file with --answers.")
-        return [*said, *_left_out(catalog)]
+        return [*said, *self._not_blind(), *_left_out(catalog)]
 
     def review(self, request: Request) -> Response:
         """Walks go by their place in the sample, since an id may give the verdict away."""
@@ -95,6 +104,8 @@ class JudgeReview:
             place=int(place),
             answers=list(answers.values()),
             token=self._token,
+            review=hashlib.sha256(os.fsencode(self._path.resolve())).hexdigest()[:12],
+            notes=self._not_blind(),
             view=view_in(request),
         )
         page.headers.update(NOT_KEPT)
@@ -126,17 +137,23 @@ class JudgeReview:
         same_step = [theirs == own for theirs, own in steps if None not in (theirs, own)]
         first, *others = self._sources if catalog.published else ["DATASET"]
         also = (word for other in others for word in ("--also", other))
+        reviews = defaultdict[str, dict[str, Verdict | None]](dict)
+        for name, answer in answers.items():
+            reviews[str(rows[name].others.get(REVIEWER) or reviewer_of(self._path))][name] = answer.human_verdict
+        own, card = (each.with_reviews(reviews) for each in (replace(catalog.account, reviews={}), catalog.account))
         page = self._site.page(
             catalog,
             "agreement",
             agreement=rate(len(compared) - len(differing), len(compared)),
-            by_judge=list(agreement(replace(catalog.account, human_verdicts=humans).judges)),
+            by_judge=list(agreement(own.judges, {})) if own.judges else [],
+            on_the_card=list(agreement(card.judges, card.disputed)) if card.reviews != own.reviews else [],
+            can_publish=bool(humans) or card.reviews != catalog.account.reviews,
             same_step=rate(sum(same_step), len(same_step)),
             differing=differing,
             judged=judged,
             undecided=[(catalog.walks[name], answer) for name, answer in answers.items() if name not in humans],
             places={name: place for place, name in enumerate(self._answers(), 1)},
-            left_out=_left_out(catalog),
+            left_out=[*self._not_blind(), *_left_out(catalog)],
             command=shlex.join(["agentnet-wm", "verdicts", first, str(self._path), *also]),
         )
         page.headers.update(NOT_KEPT)
@@ -160,6 +177,11 @@ class JudgeReview:
             raise Error(f"{self._path} is gone or empty. Put it back, or start the viewer again for a new review.")
         reviewable = _reviewable(self._site.catalog)
         return {name: row.answer for name, row in rows.items() if name in reviewable}
+
+    def _not_blind(self) -> list[str]:
+        late = sum(bool(row.others.get(_LATE)) for row in read_answers(self._path).values())
+        advice = "If you looked at those, your answers to them are not blind."
+        return [f"Added after the judge's verdicts could be browsed: {many(late, 'walk')}. {advice}"] * bool(late)
 
     def _is_finished(self) -> bool:
         return all(answer.is_given for answer in self._answers().values())

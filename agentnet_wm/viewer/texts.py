@@ -9,7 +9,8 @@ from agentnet_wm.pages.diff_lines import DiffLine, text_lines, tree_lines
 from agentnet_wm.trees.diffs import tree_in
 from agentnet_wm.viewer.catalog import Catalog
 
-_COLOURS_AND_MOVES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# A terminal's codes: colours and moves, titles and other strings, the rest of its escapes, and shifts and the bell.
+_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|[\x07\x0e\x0f]")
 _LAST_LINES, _LAST_CHARACTERS = 9, 900
 _PREPARATION = re.compile(r"(from \S+ )?import [^;]*|(time\.)?sleep\([^;]*|[\w.]+ *= *(\w+|\([\d, .]*\))")
 
@@ -19,11 +20,11 @@ def texts_of(catalog: Catalog, row: Row) -> dict[Side, str | None] | None:
     trees = catalog.trees(row) if catalog.lacks_screens(row) else RowTrees()
     if trees.before_a11y_text is None and trees.after_a11y_text is None:
         return None
-    return {"before": without_colours(trees.before_a11y_text), "after": without_colours(trees.after_a11y_text)}
+    return {"before": without_codes(trees.before_a11y_text), "after": without_codes(trees.after_a11y_text)}
 
 
-def without_colours(text: str | None) -> str | None:
-    return text and _COLOURS_AND_MOVES.sub("", text).rstrip()
+def without_codes(text: str | None) -> str | None:
+    return text and _CODES.sub("", text).rstrip()
 
 
 def ending(text: str | None) -> str | None:

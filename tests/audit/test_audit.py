@@ -296,3 +296,11 @@ def test_users_text_stays_text(publish, dataset):
     assert "<script>" not in report.to_html() and "&lt;script&gt;" in report.to_html()
     for name in ("README.md", "PROVENANCE.md"):
         assert not any(mark in (dataset / name).read_text("utf-8") for mark in ("<script>", "[a](b)", "\x1b"))
+
+
+def test_the_command_prints_one_screen_and_takes_no_conditions_for_a_judge(tmp_path):
+    write_walk(tmp_path / "batch", "a", judge_version="conditions-1")
+    wm.append(tmp_path / "batch", tmp_path / "dataset")
+    summary, whole = (command("audit", tmp_path / "dataset", *flags).stdout for flags in ((), ["--full"]))
+    assert len(summary.splitlines()) < 30 < len(whole.splitlines()) and "attempted 1, valid 1" in summary
+    assert "was not checked against human verdicts" not in whole

@@ -85,7 +85,7 @@ def test_what_could_not_be_prepared_is_counted_and_what_could_not_be_walked_come
         wm.collect(path, tmp_path / "batch", env=Failing(), judge=judge.url, steps=1, branches=0)
     assert any("It made nothing else, though it names a file" in text_of(request) for request in judge.requests)
     wm.append(tmp_path / "batch", dataset := tmp_path / "dataset")
-    assert "no application" in command("audit", dataset).stdout
+    assert "no application" in command("audit", dataset, "--full").stdout
     assert wm.prepare(records(), tmp_path / "again.jsonl", walked=dataset).prepared == ("dark",)
 
 

@@ -371,7 +371,7 @@ def test_a_charts_labels_are_whole_legible_and_apart(page, long_audit, width):
         frame, labels = chart.bounding_box(), [each.bounding_box() for each in chart.locator("text:visible").all()]
         assert min(label["height"] for label in labels) >= 12
         edges = [
-            edge for each in labels if each["y"] > frame["y"] + 165 for edge in (each["x"], each["x"] + each["width"])
+            edge for each in labels if each["y"] > frame["y"] + 168 for edge in (each["x"], each["x"] + each["width"])
         ]
         assert edges
         assert (edges := [frame["x"] - 0.5, *edges, frame["x"] + frame["width"] + 0.5]) == sorted(edges)

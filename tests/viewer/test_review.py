@@ -171,11 +171,11 @@ def test_a_whole_review_by_keyboard(page, judged, file):
         for key in ("w", "2", "3"):
             page.keyboard.press(key)
         expect(page.get_by_role("status")).to_have_text("Saved")
-        assert list(rows_in(file)[first].values()) == ["failure", "1", "", ""]
+        assert list(rows_in(file)[first].values())[:4] == ["failure", "1", "", ""]
         expect(page.locator("#step-1")).to_have_class(re.compile("first-wrong"))
         page.keyboard.type("tWrong menu: 1, w, z <b>")
         go("Enter", "walk=2")
-        assert list(rows_in(file)[first].values()) == ["failure", "1", "Wrong menu: 1, w, z <b>", ""]
+        assert list(rows_in(file)[first].values())[:4] == ["failure", "1", "Wrong menu: 1, w, z <b>", ""]
         page.go_back()
         expect(page.get_by_label("Note")).to_have_value("Wrong menu: 1, w, z <b>")
         go("n", "walk=2")
@@ -206,3 +206,58 @@ def test_an_answer_that_cannot_be_saved_says_so_and_is_sent_again(browser, judge
         page.keyboard.press("Enter")
         expect(page).to_have_url(f"{address}/review?walk=2")
         assert [row["human_verdict"] for row in rows_in(file).values()] == ["failure", ""]
+
+
+def test_verdicts_can_be_taken_back_and_a_second_reviewer_replaces_none(judged, anywhere, tmp_path):
+    def published(client):
+        page = words(client.get("/agreement"))
+        said = command(*re.search(r"agentnet-wm (verdicts \S+ \S+)", page)[1].split()).stdout
+        [judge] = wm.audit(anywhere).to_dict()["judges"]
+        agreed = f"{judge['agreement']['count']} of {judge['agreement']['of']}"
+        assert f"agrees on {agreed}" in said and f"agrees on {agreed}" in page.rpartition("the card will then say")[2]
+        return agreed, said
+
+    wm.copy(judged, anywhere)
+    files = [tmp_path / folder / "answers.csv" for folder in ("one", "two")]
+    for file in files:
+        file.parent.mkdir()
+    first = reviewing(anywhere, files[0], "--sample", 4)
+    a, b, c, d = rows_in(files[0])
+    for name, verdict in ((a, "success"), (b, "success"), (c, "failure"), (d, "failure")):
+        answer(first, name, human_verdict=verdict)
+    assert published(first)[0] == "2 of 4"
+    answer(first, d, human_verdict=None, cannot_tell=True)
+    assert published(first)[0] == "2 of 3"
+    assert "says so already" in published(first)[1]
+
+    second = reviewing(anywhere, files[1], "--sample", 2)
+    answer(second, a, human_verdict="success"), answer(second, b, human_verdict="partial")
+    agreed, said = published(second)
+    assert agreed == "1 of 2" and f"the reviewers disagree: {b} " in said
+    assert sorted(wm.audit(anywhere).to_dict()["disputed"][b].values()) == ["partial", "success"]
+
+
+def test_walks_that_are_added_to_a_finished_review_are_not_passed_off_as_blind(judged, file):
+    client = reviewing(judged, file, "--sample", 1)
+    assert "could be browsed" not in reviewing(judged, file, "--sample", 2).said
+    for name in rows_in(file):
+        answer(client, name, human_verdict="success")
+    client = reviewing(judged, file, "--sample", 5)
+    assert all("could be browsed: 3 walks" in text for text in (client.said, client.get("/review").text))
+
+
+def test_enter_goes_on_after_a_click_on_a_button_and_an_answer_outlasts_the_viewer(browser, judged, file):
+    arguments = judged, "--review", "--answers", file, "--sample", 3
+    with browser.new_page() as page:
+        with serving(*arguments) as address:
+            page.goto(address)
+            for walk, button in enumerate(("[data-zoom='2']", "[data-show='after']"), 2):
+                page.keyboard.press("1")
+                page.click(button)
+                page.keyboard.press("Enter")
+                page.wait_for_url(re.compile(f"walk={walk}"))
+        page.keyboard.press("3")
+        expect(page.locator(".saved")).to_contain_text("Not saved")
+        with serving(*arguments, port=address.rpartition(":")[2]):
+            expect(page.locator(".saved")).to_have_text("Saved")
+    assert [row["human_verdict"] for row in rows_in(file).values()] == ["success", "success", "failure"]

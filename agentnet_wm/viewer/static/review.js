@@ -6,6 +6,9 @@ import { all, isTyping, keyOf, one } from "./page.js";
 const panel = one(".answer");
 const [note, status, next] = ["textarea", ".saved", '[data-key="Enter"]'].map((selector) => one(selector, panel));
 
+const PAUSE = 1000; // milliseconds
+
+let retry = null;
 let unsent = {};
 let saving = Promise.resolve();
 let isSaved = true;
@@ -15,15 +18,30 @@ function tell(words, isFault = false) {
   status.classList.toggle("failure", isFault);
 }
 
+// A viewer that was started again has another token. It is taken only if this is still the same review and walk.
+async function renewToken() {
+  const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
+  const now = one(".answer", page)?.dataset;
+  const isSame = now?.review === panel.dataset.review && now.address === panel.dataset.address;
+  return isSame && now.token !== panel.dataset.token && (panel.dataset.token = now.token);
+}
+
+async function post(changes) {
+  const headers = { "Content-Type": "application/json", "Review-Token": panel.dataset.token };
+  const reply = await fetch(panel.dataset.address, { method: "POST", headers, body: JSON.stringify(changes) });
+  if (reply.status === 403 && (await renewToken())) return post(changes);
+  return !reply.ok && reply.text();
+}
+
 async function send() {
   const changes = unsent;
   if (!Object.keys(changes).length) return;
   unsent = {};
-  const headers = { "Content-Type": "application/json", "Review-Token": panel.dataset.token };
-  const fault = await fetch(panel.dataset.address, { method: "POST", headers, body: JSON.stringify(changes) }).then(
-    async (reply) => !reply.ok && (await reply.text()),
-    () => "The viewer does not answer. Start it again, and reload this page.",
-  );
+  const fault = await post(changes).catch(() => {
+    clearTimeout(retry);
+    retry = setTimeout(() => (saving = saving.then(send)), PAUSE);
+    return "The viewer does not answer. Keep this page open and start it again, and the answer is sent by itself.";
+  });
   if (fault) unsent = { ...changes, ...unsent };
   isSaved = !Object.keys(unsent).length;
   if (fault || isSaved) tell(fault ? `Not saved. ${fault}` : "Saved", Boolean(fault));

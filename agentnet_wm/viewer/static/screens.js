@@ -59,19 +59,23 @@ function zoomed(factor, x, y) {
   return { zoom, left: view.left + x * shrunk, top: view.top + y * shrunk };
 }
 
-// From the whole screen, the buttons and keys go to the action.
+// The buttons and keys go to the action, unless the view has been moved away from it.
 function zoomBy(factor) {
-  if (view.zoom > 1 || factor < 1) return settle(zoomed(factor, 0.5, 0.5));
   const [x, y] = (screens.dataset.focus ?? "0.5,0.5").split(",").map(Number);
-  settle({ zoom: factor, left: x - 0.5 / factor, top: y - 0.5 / factor });
+  const isInView = [x - view.left, y - view.top].every((share) => share > -0.01 && share * view.zoom < 1.01);
+  const { zoom } = zoomed(factor, 0.5, 0.5);
+  settle(isInView ? { zoom, left: x - 0.5 / zoom, top: y - 0.5 / zoom } : zoomed(factor, 0.5, 0.5));
 }
 
 // Whether the key was one of the screens'. `way` is that of an arrow with Shift.
 export function steer(key, way) {
   if (key === "f") flip();
+  else if (key === "s") show("");
   else if (key === "z" && one(".screen")) zoomBy(view.zoom > 1 ? 0 : CLOSE_UP);
-  else if (way) settle({ ...view, left: view.left + way[1] / 4 / view.zoom, top: view.top + way[0] / 4 / view.zoom });
-  else return false;
+  else if (way) {
+    for (const text of all(".terminal", screens)) text.scrollBy(0, (way[0] * text.clientHeight) / 2);
+    settle({ ...view, left: view.left + way[1] / 4 / view.zoom, top: view.top + way[0] / 4 / view.zoom });
+  } else return false;
   return true;
 }
 

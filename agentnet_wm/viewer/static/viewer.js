@@ -8,8 +8,9 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowR
 
 function moveInTimeline(down, right) {
   const steps = all(".step");
-  const here = document.activeElement.closest(".step");
-  const step = here ? steps[steps.indexOf(here) + down] : one(".step:target") ?? steps[0];
+  const isInView = (step) => step?.getBoundingClientRect().bottom > 40 && step.getBoundingClientRect().top < innerHeight;
+  const here = [document.activeElement.closest(".step")].find(isInView); // the wheel may have left it behind
+  const step = here ? steps[steps.indexOf(here) + down] : [one(".step:target"), ...steps].find(isInView) ?? steps[0];
   const place = here ? all(".thumb", here).indexOf(document.activeElement) + right : 0;
   const thumbs = step ? all(".thumb", step) : [];
   thumbs[Math.max(0, Math.min(place, thumbs.length - 1))]?.focus();
@@ -41,13 +42,31 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+// A button that was clicked must not keep Enter, which is the page's.
+document.addEventListener("click", ({ target, detail }) => detail && target.closest(".buttons > *")?.blur());
+
 // Going back, a browser restores what was last chosen in the boxes, which is what led away from this list.
 for (const form of all(".filters")) {
   addEventListener("pageshow", () => {
     form.reset();
     sessionStorage.setItem(location.pathname.slice(1), location.search);
   });
-  for (const select of all("select", form)) select.addEventListener("change", () => form.requestSubmit());
+  // The arrows change a closed box at every press, so a choice by keys waits for Enter.
+  let isByKey = false;
+  form.addEventListener("keyup", () => (isByKey = false));
+  form.addEventListener("pointerdown", () => (isByKey = false));
+  for (const select of all("select", form)) {
+    select.addEventListener("keydown", (event) => {
+      isByKey = event.key !== " " && !event.altKey;
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      sessionStorage.setItem("focus", select.name);
+      form.requestSubmit();
+    });
+    select.addEventListener("change", () => isByKey || form.requestSubmit());
+  }
+  form.elements[sessionStorage.getItem("focus")]?.focus();
+  sessionStorage.removeItem("focus");
 }
 for (const link of all("[data-list]")) link.search = sessionStorage.getItem(link.dataset.list) ?? "";
 
