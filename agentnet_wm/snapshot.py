@@ -94,6 +94,8 @@ class Snapshot:
         You can name any plain column of `index` or `walks`, `action_kind`, `has_screens`, `target_role` and
         `target_name`. A key of a row's or its walk's `extra` is named as `extra.KEY`.
 
+        `validation` is accepted for `val`, and `unjudged` for a null outcome, but not in an expression.
+
         Args:
             expressions: pyarrow expressions, for negation, ranges and "or". A row for which one is null is left out.
             columns: Each takes one value, several or a `range`. `None` matches null. `extra` takes a dict of those.
@@ -112,6 +114,9 @@ class Snapshot:
 
         They arrive in items, batches, filters, prompts and `load_dataset`. A column that holds numbers, or arrays of
         one shape, in every row arrives as NumPy values. A repeated id is an error, and an unused one is ignored.
+
+        The table is copied, so later changes to it have no effect. bfloat16 becomes float32, and a column with a null
+        arrives as lists.
 
         Args:
             table: A pyarrow table, a DataFrame, a `datasets.Dataset`, a dict of columns, or the path of a Parquet or
@@ -248,6 +253,9 @@ class Snapshot:
 
         Rows that cannot serve the task are left out, with a warning that counts them.
 
+        A text-only task is written to the cache once, because `SFTTrainer` refuses text that is made on demand. With
+        `streaming`, call `.shuffle()` and set the trainer's `max_steps`.
+
         Args:
             task: "screen_to_diff", "screens_to_action" or "choose_outcome". Or with text only: "tree_to_diff",
                 "tree_to_tree", or "text_to_text" for a terminal.
@@ -347,6 +355,8 @@ def load_dataset(
     """The selected transitions of exactly this revision as `datasets` objects, with decoded screenshots.
 
     The rows come in the index's order. Only the files that hold selected rows are fetched.
+
+    A joined array arrives as nested lists, or as an array after `with_format("numpy")`, which makes all floats float32.
 
     Args:
         source, revision, mapping, apply_notices, token, cache_dir: As for `open_dataset`. The source may also be a

@@ -1,9 +1,11 @@
 #!/usr/bin/env python
 """Write docs/api.md from the docstrings, and docs/commands.md from the command's help."""
 
+import copy
 import inspect
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -68,12 +70,22 @@ def api_page() -> Iterator[str]:
 
 def commands_page() -> Iterator[str]:
     yield "# Command reference"
-    yield "This page is made from the help that `agentnet-wm COMMAND --help` prints."
+    yield "This page is made from the help that `agentnet-wm COMMAND --help` prints. Each option stands once."
     root = click.Context(main, info_name="agentnet-wm", terminal_width=110, **main.context_settings)
     yield f"```text\n{main.get_help(root)}\n```"
+    first: dict[object, str] = {}
     for name in main.list_commands(root):
-        command = main.commands[name]
-        yield from (f"## {name}", f"```text\n{command.get_help(click.Context(command, root, name))}\n```")
+        command, repeated = copy.copy(main.commands[name]), defaultdict(list)
+        command.params, command.add_help_option = [], False
+        for option in main.commands[name].params:
+            record = option.get_help_record(root) if isinstance(option, click.Option) else None
+            if record and first.setdefault(record, name) != name:
+                repeated[first[record]].append(f"`{option.opts[-1]}`")
+            else:
+                command.params.append(option)
+        context = click.Context(command, root, name, help_option_names=[])
+        yield from (f"## {name}", f"```text\n{command.get_help(context)}\n```")
+        yield from (f"As for [`{other}`](#{other}): {', '.join(names)}." for other, names in repeated.items())
 
 
 def pages() -> dict[Path, str]:

@@ -14,6 +14,8 @@ import agentnet_wm as wm
 from agentnet_wm.core.columns import COLUMNS, IMAGE
 from agentnet_wm.formats.fields import GivenWalkFields, RowFields
 from scripts import reference
+from tests import others, phones
+from tests.dataset.foreign.test_steps_and_episodes import android_control, steps, written
 from tests.processes import python
 from tests.synthetic import ROOT
 
@@ -29,7 +31,9 @@ def shell(commands, folder):
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     printed = []
     for line in commands.splitlines():
-        done = subprocess.run(shlex.split(line), cwd=folder, env=variables, capture_output=True, text=True)
+        done = subprocess.run(
+            shlex.split(line, comments=True), cwd=folder, env=variables, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         printed.append(done.stdout)
     return printed
@@ -55,15 +59,42 @@ def test_the_demo_publishes_two_rounds_and_can_be_run_again(tmp_path):
     assert again == first.replace("is now", "was already")
 
 
-@pytest.mark.slow
-def test_the_examples_run(tmp_path, hub):
-    commands, _set_up = blocks("README.md", "sh")
-    assert "me/walks at round2" in shell(commands, ROOT)[-1]
+def publish_others(folder):
+    """Mocks of the datasets that the manual names."""
+    rows = others.rows_in_round(others.write_rounds(folder), 1)
+    shots = others.renamed(rows, before_screenshot="shot_0", after_screenshot="shot_1")
+    others.publish([rows], folder / "release", "hf://datasets/gui-wm/agentnet-partial-and-fail-v1")
+    others.publish([shots], folder / "pairs", "hf://datasets/org/pairs")
+    others.upload(written(folder / "steps", steps("a", range(3))), "org/steps")
+    others.upload(written(folder / "phones", [android_control(0, phones.ACTIONS, 4)]), "smolagents/android-control")
 
-    examples = [block for page in PAGES for block in blocks(page, "python")]
-    assert len(examples) >= 5
-    loopback_only = "import datasets; datasets.config.USE_PARQUET_EXPORT = False"
-    assert "(1920, 1080) (1920, 1080)" in python("-c", "\n".join([loopback_only, *examples]), cwd=ROOT).stdout
+
+@pytest.mark.slow
+def test_the_examples_of_each_page_run_by_themselves(tmp_path, hub):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    publish_others(tmp_path / "others")
+    assert "Added round2" in shell(blocks("README.md", "sh")[0], tmp_path)[-1]
+    printed, loopback_only = {}, "import datasets; datasets.config.USE_PARQUET_EXPORT = False"
+    for page in PAGES:
+        if page.stem not in ("README", "tutorial"):
+            shell("".join(blocks(page, "sh")), tmp_path)
+        if examples := blocks(page, "python"):
+            printed[page.stem] = python("-c", "\n".join([loopback_only, *examples]), cwd=tmp_path).stdout
+    assert "(1920, 1080) (1920, 1080)" in printed["README"]
+    assert "transitions at round1" in printed["start"] and "epoch 1: loss" in printed["start"]
+
+
+def test_no_example_is_left_out():
+    """A `py` block needs more than the Hub, so each of these pages has a test of its own."""
+    pages = {page.stem for page in PAGES if blocks(page, "py")}
+    assert pages - {"api"} == {"collecting", "environments", "frameworks", "tutorial", "world-models"}
+
+
+def test_a_policy_of_ones_own_walks_the_example_tasks(tmp_path, desktop):
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "examples/tasks.jsonl").write_text((ROOT / "examples/tasks.jsonl").read_text().splitlines()[0])
+    printed = python("-c", "".join(blocks("docs/collecting.md", "py")), cwd=tmp_path).stdout
+    assert re.fullmatch(r"\('[\w-]+',\) \{\}\n", printed)
 
 
 def test_the_tutorial_goes_from_tasks_to_a_scored_model(tmp_path, desktop):
@@ -71,7 +102,7 @@ def test_the_tutorial_goes_from_tasks_to_a_scored_model(tmp_path, desktop):
     (tmp_path / "train.py").write_text("".join(blocks("docs/tutorial.md", "py")))
     collected, _, audited, scored = shell("".join(blocks("docs/tutorial.md", "sh")), tmp_path)
     assert len(wm.open_dataset(tmp_path / "my-walks").walks) == 12, collected
-    assert "PASS_WITH_LIMITATIONS" in audited
+    assert "PASS:" in audited and len(audited.splitlines()) <= 24
     assert "gain" in scored.lower()
 
 

@@ -1,4 +1,10 @@
-"""Rolling back against restarting, when both may spend the same number of main actions on a task."""
+"""Rolling back against restarting, when both may spend the same number of main actions on a task.
+
+Walks that were allowed a rollback, or made one, count under rollback. A task's walks are taken in attempt order, and
+their main actions are added up until the first success. Abandoned steps count, and branches do not. The two sides may
+have different tasks, and walker versions are not kept apart. A walk that gives no budget and needed no rollback counts
+under restart.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

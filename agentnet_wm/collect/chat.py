@@ -1,4 +1,10 @@
-"""Calls to any OpenAI-compatible server, whichever of the usual parameters it supports."""
+"""Calls to any OpenAI-compatible server, whichever of the usual parameters it supports.
+
+A call that fails is tried five times. A server that refuses `temperature` or `response_format` by name is called
+without it from then on, which changes `walker_version`. One that refuses `max_tokens` gets `max_completion_tokens` or
+no cap, and one that refuses `n` is called once for each reply. A redirect to another host or port is followed without
+the key.
+"""
 
 import base64
 import hashlib

@@ -1,4 +1,9 @@
-"""Digests of code. They follow what it says: not its comments, its layout, its place or the Python that reads it."""
+"""Digests of code. They follow what it says: not its comments, its layout, its place or the Python that reads it.
+
+A policy counts with the functions, classes and constants that it uses in the same file, and the text, numbers and
+functions in its closure or `partial`. Comments, the rest of its script and an upgrade of this package do not make a
+task be walked again.
+"""
 
 import ast
 import hashlib

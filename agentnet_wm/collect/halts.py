@@ -1,4 +1,9 @@
-"""Faults that are not a walk's own. They would spoil every later walk too, so they stop the run and use up no task."""
+"""Faults that are not a walk's own. They would spoil every later walk too, so they stop the run and use up no task.
+
+Where a server's error could be of either kind, the server is sent a small request. The error is the walk's own only if
+that one is answered. A policy's exception stops the run if it comes from a failed connection, or has a status such as
+401, 429 or 500.
+"""
 
 import errno
 import re

@@ -1,4 +1,8 @@
-"""Where a walk that failed goes back to. The states that it has been in form a tree."""
+"""Where a walk that failed goes back to. The states that it has been in form a tree.
+
+If a retry gets less far than an earlier try, the search returns to the earlier path. After three retries from one
+state, it goes one step further back.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

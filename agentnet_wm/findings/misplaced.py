@@ -2,6 +2,9 @@
 
 A rival reading has to pass two tests. A sign test asks whether it fits more clicks than the batch as it is. A
 permutation test asks whether it fits each click's own change, and not merely a region that changes anyway.
+
+A rival must also gain 15% of the clicks, and leave at most half as many unexplained. A pointer changes the screen as it
+comes and as it goes, so the test for late screens discounts a click whose point changed a step earlier.
 """
 
 import math

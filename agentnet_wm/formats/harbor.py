@@ -1,4 +1,9 @@
-"""The reader of Harbor jobs: each trial is a walk, judged by its reward."""
+"""The reader of Harbor jobs: each trial is a walk, judged by its reward.
+
+The reward is the one called `reward`, or the only one, and stands even beside an exception. The failed tests in
+verifier/ctrf.json become `verifier_residuals`. A published trial is recognised by its name, task, start time, reward
+and calls. An ATIF file in no trial is unjudged, and its task is a hash of its instruction.
+"""
 
 import json
 import re

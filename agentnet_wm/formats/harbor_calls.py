@@ -1,4 +1,8 @@
-"""What a Harbor agent's tool call did: a command, the mouse and the keyboard, or something that we only quote."""
+"""What a Harbor agent's tool call did: a command, the mouse and the keyboard, or something that we only quote.
+
+An action has a line for each call. A mouse or keyboard call with an error is written `failed:` and stays unparsed,
+since there is no telling how much of it ran. A call that we do not know is written as its name and arguments.
+"""
 
 import re
 import shlex

@@ -1,4 +1,8 @@
-"""From the steps of a Harbor trial to its actions, each with the text or the screen on either side."""
+"""From the steps of a Harbor trial to its actions, each with the text or the screen on either side.
+
+A result belongs to the call whose id it has, whichever step it is logged in. A step that only takes a screenshot is no
+transition, but lends it to its neighbours. A zoomed image is no screen. Stages follow each other with a gap in `step`.
+"""
 
 import json
 import re

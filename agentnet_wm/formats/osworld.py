@@ -1,4 +1,9 @@
-"""The reader of OSWorld results: any folder with a traj.jsonl is a run, or several if the task was run again."""
+"""The reader of OSWorld results: any folder with a traj.jsonl is a run, or several if the task was run again.
+
+A run's id is its task's id and a hash of its first line, so moving it changes nothing. Steps follow the order of the
+lines, not `step_num`. A second run in one file is a walk of its own, and only the last gets the score. A half that
+lacks a run's rows has less to compare: it takes the run for new if it has no times and its first line has changed.
+"""
 
 import math
 import reprlib

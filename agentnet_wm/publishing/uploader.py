@@ -1,6 +1,10 @@
 """The nightly upload of a release: one growing folder of walks, into two halves that are kept in step.
 
 It keeps no state of its own: the two logs say what is left to do.
+
+Halves that are more than a round apart are refused, as one of them is probably mistyped. So is a published folder whose
+content has changed, since a new attempt was probably written over it. Its screens are read again only if a file is
+newer than its round.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

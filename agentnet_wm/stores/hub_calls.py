@@ -1,4 +1,8 @@
-"""The Hub client's calls, with a timeout and bounded retries, and its failures as messages that say what to do."""
+"""The Hub client's calls, with a timeout and bounded retries, and its failures as messages that say what to do.
+
+A rate limit is waited out up to 12 times in a row. A timeout, a 5xx or a lost connection gets up to 6 attempts, with
+waits that double. Sending a commit again is safe, as it names its parent.
+"""
 
 import logging
 import os

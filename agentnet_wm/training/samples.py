@@ -170,7 +170,8 @@ class Pairs(_Samples):
         change_class        "identical", "noise", "changed" or "unknown"
         padding             bool: true on a row that is repeated only to even out the ranks
 
-    Points and boxes are fractions of the array, from 0 to 1.
+    Points and boxes are fractions of the array, from 0 to 1, and are clipped to the screen. For a `sequence` of
+    gestures they describe the first.
     """
 
     def __init__(self, selection: Selection, options: ItemOptions, progress: bool) -> None:
@@ -290,6 +291,8 @@ class Siblings(_Samples):
 
         outcome_id          int64 [n]: the place of the first sibling that led to exactly the same screen
         sibling_mask        bool [n]: false where a batch pads a step that has fewer siblings than another
+
+    `before` is the first sibling's. Compare `before_hash` to find a branch that started from other pixels.
     """
 
     def __init__(self, selection: Selection, options: ItemOptions, progress: bool) -> None:

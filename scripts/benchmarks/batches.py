@@ -36,17 +36,19 @@ def _measured(work: Path, size: _Size, columns: list[str] | None, passes: int) -
     """The seconds a row of the first epoch, of later ones and of the copy; and the GIL's share."""
     data = wm.open_dataset(work / "ours")
     copy = _copying(data.pairs(size, progress=False), _BATCH_SIZES[size])
-    other, loader = (data.pairs(size, progress=False).loader(_BATCH_SIZES[size], columns=columns) for _ in range(2))
+
+    def fresh() -> wm.Loader:
+        return data.pairs(size, progress=False).loader(_BATCH_SIZES[size], columns=columns)
 
     def seconds(batches: Iterable[Any]) -> float:
         start = time.process_time()
         rows = sum(len(batch["after"]) for batch in batches)
         return (time.process_time() - start) / rows
 
-    seconds(other)  # the batches' memory is a cost of the process, which a small dataset would spread over few rows
-    first = seconds(loader)
-    ours, copies = zip(*((seconds(loader), seconds(copy())) for _ in range(passes)), strict=True)
-    return first, statistics.median(ours), statistics.median(copies), _gil_share(lambda: seconds(loader), work)
+    seconds(loader := fresh())  # the batches' memory is a cost of the process, which few rows would exaggerate
+    times = [(seconds(fresh()), seconds(loader), seconds(copy())) for _ in range(passes)]
+    first, ours, copies = map(statistics.median, zip(*times, strict=True))
+    return first, ours, copies, _gil_share(lambda: seconds(loader), work)
 
 
 def _copying(pairs: wm.Pairs, batch_size: int) -> Callable[[], Iterator[dict[str, Any]]]:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,8 +18,10 @@ from agentnet_wm.collect.environments import osworld
 from agentnet_wm.collect.halts import Halt
 from agentnet_wm.collect.tasks import read_runnable_tasks
 from tests.collect.lamps import walks_in
+from tests.collect.model_server import serving
 from tests.collect.osworld_guest import VMRUN, Guest, import_osworld
 from tests.synthetic import ROOT
+from tests.test_docs import blocks
 
 PACKAGES = ROOT / ".tools/osworld"
 SAVE = "pyautogui.hotkey('ctrl', 'S')"
@@ -143,6 +146,17 @@ def test_it_undoes_by_snapshots_that_it_waits_for_or_by_replay(make, guest, prov
     [found] = walks_in(result.batch)
     assert (found["judged_outcome"], result.branches, result.undos, result.undo_failures) == ("success", 2, 3, 0)
     assert (guest.boots, len(guest.snapshots)) == (2 + result.undos, 4 if provider == "vmware" else 1)
+
+
+def test_the_manuals_example_runs(theirs, make, tmp_path, monkeypatch):
+    ready = make("vmware")._env
+    monkeypatch.setattr(theirs[0], "DesktopEnv", lambda **_: ready)  # which would download its image
+    (tasks := tmp_path / "evaluation_examples/examples/os").mkdir(parents=True)
+    (tasks / "note.json").write_text(json.dumps(task_for("")))
+    monkeypatch.setattr(wm, "collect", partial(wm.collect, branches=0))
+    with serving(lambda _: {"thought": "It is empty.", "action": "terminate", "status": "success"}) as server:
+        exec("".join(blocks("docs/environments.md", "py")).replace("http://localhost:8000/v1", server.url), {})
+    assert [each["judged_outcome"] for each in walks_in(tmp_path / "batch-003")] == ["success"]
 
 
 def test_an_undo_waits_for_a_blinking_caret_to_be_as_it_was(make, guest):

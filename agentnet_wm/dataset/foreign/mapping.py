@@ -1,4 +1,8 @@
-"""Which of a file's columns is which of ours. A name that leaves any doubt is an error, never a guess."""
+"""Which of a file's columns is which of ours. A name that leaves any doubt is an error, never a guess.
+
+A `ClassLabel` gives its name, and a binary id its text or its hexadecimal digits. A struct's fields become columns such
+as `meta.app`. Four bare numbers under `bbox` could be a size or corners, so they stay in `extra`.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping

@@ -1,4 +1,11 @@
-"""Whose a file is. Every walk may have a step_0/before.png, so that a path fits a file does not make it the row's."""
+"""Whose a file is. Every walk may have a step_0/before.png, so that a path fits a file does not make it the row's.
+
+It is the row's in these cases, and an error in any other:
+
+- It lies in a folder or an archive named after its walk, or after its task if that was walked once.
+- It has a hash in its name, or is given by a whole path that has no number, such as shared/home.png.
+- No two walks name the same file in its folder, or at least two walks also have files to themselves there.
+"""
 
 import re
 from collections import defaultdict
