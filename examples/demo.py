@@ -23,7 +23,7 @@ def main(dest: Path) -> None:
             width, height = row["after"].size
             print(f"  {row['transition_id']}: {row['action']['kind']}{aim}")
             print(f"      changed {row['changed_pixels']:,} of {width}x{height} pixels")
-    print(f"\nIts card is {dest / 'README.md'}, and `agentnet-wm view` shows its screens.")
+    print(f"\nIts card is {dest / 'README.md'}, and `agentnet-wm view {dest}` shows its screens.")
 
 
 if __name__ == "__main__":

@@ -85,5 +85,5 @@ def android_control(folder, ids=(0, 1, 2), actions=ACTIONS):
         for number in ids
     )
     write_records(folder / "android_control-00000-of-00001", examples)
-    (folder / "splits.json").write_text(json.dumps({"train": [0], "validation": [1], "test": [2]}))
+    (folder / "splits.json").write_text(json.dumps({"train": [0], "validation": [1], "Test": [2]}))
     return folder

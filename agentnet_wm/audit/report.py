@@ -85,9 +85,12 @@ class Audit:
         blocks: list[ReportBlock] = [*status.blocks]
         if self.walks:
             blocks.append(f"Walks: {', '.join(f'{name} {count:,}' for name, count in asdict(self.walks).items())}.")
+        if self._figures and (shares := [each.start_screen for each in self._figures.leakage]):
+            seen, rows = sum(share.count for share in shares), sum(share.of for share in shares)
+            blocks.append(f"Val and test rows whose start screen also occurs in train: {seen:,} of {rows:,}.")
         if kinds := Counter(task.kind for task in self._next):
-            blocks.append(f"To collect next: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}.")
-        rest = f"--full prints {len(others) - 1} more sections, such as pass@k and leakage. --html writes a page."
+            blocks.append(f"Tasks to collect next: {', '.join(f'{count:,} ({why})' for why, count in kinds.items())}.")
+        rest = f"--full prints {len(others) - 1} more sections, such as pass@k and coverage. --html writes a page."
         found = [replace(each, blocks=[*each.blocks, rest]) for each in others[:1]]
         return as_text([Section(f"Audit of {self._subject}", blocks), *found])
 

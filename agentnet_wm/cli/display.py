@@ -45,7 +45,7 @@ def show_summary(location: str, digest: str, summary: Summary, account: Account)
     )
     say(
         f"Walks: {walks.valid:,} valid ({walks.empty:,} empty), {walks.invalid:,} invalid (unjudged or withdrawn)",
-        f"Status: {account.status}",
+        f"Status: {account.status}{'' if account.status == 'PASS' else ' (`audit` gives the reasons)'}",
     )
     if not account.attempts_known:
         say(UNKNOWN_ATTEMPTS)
@@ -128,7 +128,7 @@ def show_notices(revisions: dict[str, str | None]) -> None:
 def show_agreement(account: "Account") -> None:
     say(
         *(
-            f"The judge {judge.judge_version or 'with no version'} agrees on {judge.agreement}."
+            f"The judge ({judge.judge_version or 'version unknown'}) agrees on {judge.agreement}."
             for judge in account.judges
         )
     )

@@ -130,7 +130,7 @@ class Account:
             first, *others = run
             spans[is_read].append(f"{first} to {others[-1]}" if others else first)
         if not spans[True]:
-            return "The text on the screens was not read before any round was published."
+            return "All rounds were published without reading the text on their screens."
         rest = f", and not before {', '.join(spans[False])}" * bool(spans[False])
         return f"The text on the screens was read before publishing {', '.join(spans[True])}{rest}."
 

@@ -14,6 +14,7 @@ from agentnet_wm.core.account import Reviews
 from agentnet_wm.core.counts import grouped
 from agentnet_wm.core.errors import BatchError, Problem
 from agentnet_wm.core.labels import Verdict
+from agentnet_wm.core.splits import normal_key
 from agentnet_wm.core.text import from_spreadsheet
 from agentnet_wm.formats.files import Json, json_lines, json_object, numbered_lines, plain_key, text_of
 from agentnet_wm.formats.walks import Origin
@@ -120,10 +121,10 @@ def read_reviews(path: Path) -> Reviews:
             or [Problem(path.name, None, f"expected one column of verdicts, such as human_verdict; found {found}.")],
             path.name,
         )
-    verdicts, unnamed = dict[tuple[str, str], tuple[Verdict | None, Origin]](), reviewer_of(path)
+    verdicts: dict[tuple[str, str], tuple[Verdict | None, Origin]] = {}
     for origin, row in rows:
         name = next((str(row[key]).strip() for key in _IDS if row.get(key) is not None), "")
-        key, given = (str(row.get(REVIEWER) or "").strip()[:100] or unnamed, name), row.get(columns[0])
+        key, given = (reviewer_of(row, path), name), row.get(columns[0])
         if given is None or not (word := plain_key(str(given))):
             verdicts.setdefault(key, (None, origin))
         elif not name:
@@ -142,9 +143,10 @@ def read_reviews(path: Path) -> Reviews:
     return {reviewer: {key[1]: verdicts[key][0] for key in keys} for reviewer, keys in by_reviewer.items()}
 
 
-def reviewer_of(path: Path) -> str:
-    """For rows that name none. A file's name may be a person's, and this is published."""
-    return f"file-{hashlib.sha256(os.fsencode(path.stem)).hexdigest()[:6]}"
+def reviewer_of(row: Json, path: Path) -> str:
+    """A row that names none gets a hash of its file's name, which may be a person's, since this is published."""
+    named = normal_key(str(row.get(REVIEWER) or ""))[:100]
+    return named or f"file-{hashlib.sha256(os.fsencode(path.stem)).hexdigest()[:6]}"
 
 
 def given_in(reviews: Reviews) -> dict[str, Verdict]:

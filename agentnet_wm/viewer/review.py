@@ -139,7 +139,7 @@ class JudgeReview:
         also = (word for other in others for word in ("--also", other))
         reviews = defaultdict[str, dict[str, Verdict | None]](dict)
         for name, answer in answers.items():
-            reviews[str(rows[name].others.get(REVIEWER) or reviewer_of(self._path))][name] = answer.human_verdict
+            reviews[reviewer_of(rows[name].others, self._path)][name] = answer.human_verdict
         own, card = (each.with_reviews(reviews) for each in (replace(catalog.account, reviews={}), catalog.account))
         page = self._site.page(
             catalog,

@@ -237,6 +237,13 @@ def test_verdicts_can_be_taken_back_and_a_second_reviewer_replaces_none(judged, 
     assert sorted(wm.audit(anywhere).to_dict()["disputed"][b].values()) == ["partial", "success"]
 
 
+def test_a_reviewers_name_may_be_spelt_in_any_case(judged, tmp_path):
+    name = wm.open_dataset(judged).filter(judged_outcome="success").walks["trajectory_id"][0]
+    (file := tmp_path / "a.csv").write_text(f"id,verdict,reviewer\n{name},success,Second\n{name},failure,second \n")
+    with pytest.raises(wm.Error, match="has another verdict"):
+        wm.audit(judged, human_verdicts=file)
+
+
 def test_walks_that_are_added_to_a_finished_review_are_not_passed_off_as_blind(judged, file):
     client = reviewing(judged, file, "--sample", 1)
     assert "could be browsed" not in reviewing(judged, file, "--sample", 2).said

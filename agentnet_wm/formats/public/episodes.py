@@ -94,7 +94,8 @@ def official_splits(root: Path, names: Sequence[str], options: BatchOptions) -> 
             "pass --resplit to split by our rule, which may put its test episodes in train for good."
         )
     try:
-        given = {SPLIT_ALIASES.get(name, name): ids for name, ids in json.loads(read_text(path, 1 << 29)).items()}
+        named = {name.strip().lower(): ids for name, ids in json.loads(read_text(path, 1 << 29)).items()}
+        given = {SPLIT_ALIASES.get(name, name): ids for name, ids in named.items()}
         splits = {_plain(each): split for split in SPLITS[1:] for each in given.get(split, ())}
         if not given.keys() & SPLITS:
             raise ValueError("it names no split")
