@@ -91,7 +91,8 @@ def test_no_output_holds_the_secret(batch, dataset, tmp_path):
         str(report),
         report.to_html(),
     ]
-    assert all("screens was not read" in output for output in outputs)
+    assert "screens was not read" in outputs[0]
+    assert all("This audit did not read it." in " ".join(output.split()) for output in outputs[1:])
     outputs += [command("append", batch, tmp_path / "dataset", status=1).output]
     outputs += json.dumps(report.to_dict()), command("audit", batch, "--fail-on", "all", status=1).output
     assert [each for each in (KEY, TOKEN, PASSWORD, ADDRESS, "4111") if each in "".join(outputs)] == []
