@@ -208,7 +208,8 @@ class TreeStore:
     def _foreign(self) -> list[str]:
         """A few of the files that no interrupted first commit could have left."""
         names = (file.name for file in self._files.listing("") if not file.name.rpartition("/")[2].startswith("."))
-        found = islice((name for name in names if not re.match(PART_PATH, name)), 5)
+        # Listed before the card is read, or a card that another writer makes in between would look like a stranger's.
+        found = list(islice((name for name in names if not re.match(PART_PATH, name)), 5))
         card = as_written(self._files.read(CARD)).removeprefix("\ufeff")
         return [name for name in found if name != CARD or not (CARD_SIGN in card or is_only_front_matter(card))]
 

@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 import agentnet_wm as wm
+from agentnet_wm.stores.folder import Folder
 from tests import faults
 from tests.synthetic import write_walk
 
@@ -23,3 +26,18 @@ def test_eight_writers_get_a_round_each_and_a_walk_they_share_is_added_once(tmp_
     assert sorted(rows["collection_round"]) == sorted([*range(1, 9 + earlier), 1 + earlier])
     result = wm.verify(anywhere, deep=True)
     assert (result.faults, result.notes) == ((), ())
+
+
+def test_a_card_that_another_first_writer_has_just_made_is_not_taken_for_a_strangers(tmp_path, monkeypatch):
+    wm.append(write_walk(tmp_path, "theirs"), tmp_path / "other")
+    (dataset := tmp_path / "dataset").mkdir()
+    listing = Folder.listing
+
+    def with_their_card(files, folder):
+        if not folder and not (dataset / "README.md").exists():
+            shutil.copy(tmp_path / "other/README.md", dataset)
+        yield from listing(files, folder)
+
+    monkeypatch.setattr(Folder, "listing", with_their_card)
+    wm.append(write_walk(tmp_path, "ours"), dataset)
+    assert wm.open_dataset(dataset).walks["trajectory_id"].to_pylist() == ["ours"]
