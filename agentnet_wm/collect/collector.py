@@ -30,6 +30,7 @@ from agentnet_wm.collect.halts import halting
 from agentnet_wm.collect.judging import ModelJudge
 from agentnet_wm.collect.model_policy import ModelPolicy
 from agentnet_wm.collect.proposers import Agent, CalledPolicy
+from agentnet_wm.collect.recorder import was_never_begun
 from agentnet_wm.collect.runners import Here, OnRay, Runner, run_all, workers_that_fit
 from agentnet_wm.collect.tasks import RunnableTask, Tasks, candidates_beside, read_runnable_tasks
 from agentnet_wm.collect.walk_settings import SOURCE, WalkSettings
@@ -364,6 +365,10 @@ def _not_yet_walked(
     What a killed run left unfinished is removed, and walked again.
     """
     there = defaultdict[object, list[Json]](list)
+    for folder in batch.glob("[!.]*/"):
+        with suppress(OSError):  # such as another user's folder
+            if was_never_begun(folder):
+                shutil.rmtree(folder)
     for path in batch.glob("*/walk.json"):
         with suppress(ValueError, AttributeError, TypeError):
             said = json.loads(path.read_bytes())

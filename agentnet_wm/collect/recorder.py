@@ -22,9 +22,9 @@ from agentnet_wm.core.errors import Error, Problem, whole_number
 from agentnet_wm.core.labels import verdict_of
 from agentnet_wm.formats.fields import MAX_ROLLBACKS, GivenWalkFields, RowFields
 from agentnet_wm.formats.files import MAX_FILE_BYTES, MAX_LINES, Json, json_object, validated
-from agentnet_wm.formats.walk_folders import RUNNING, WALK_KEYS
+from agentnet_wm.formats.walk_folders import RUNNING, WALK_KEYS, is_being_recorded
 from agentnet_wm.formats.walks import SCREENS, Origin
-from agentnet_wm.formats.writing import Capture, add_row, as_json, folder_name, row_folder, write_description
+from agentnet_wm.formats.writing import DRAFT, Capture, add_row, as_json, folder_name, row_folder, write_description
 from agentnet_wm.screens.decoding import BadScreen, check_screen, rgb_pixels
 from agentnet_wm.screens.image_files import ScreenEncoder
 from agentnet_wm.trees.nodes import MAX_TREE_BYTES, TreePastLimit, parse_tree
@@ -251,6 +251,11 @@ def discard(recorder: Recorder) -> None:
     """Remove a walk that is not finished."""
     shutil.rmtree(recorder.folder, ignore_errors=True)
     recorder._running.release()
+
+
+def was_never_begun(folder: Path) -> bool:
+    """Whether its recorder was killed before it wrote walk.json. The folder would keep the walk's id taken."""
+    return all(path.name in (RUNNING, DRAFT) for path in folder.iterdir()) and not is_being_recorded(folder)
 
 
 def _size_of(record: Json, indent: int | None = None) -> int:

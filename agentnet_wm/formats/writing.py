@@ -16,6 +16,8 @@ from agentnet_wm.formats.files import Json, read_bytes, read_tree
 from agentnet_wm.formats.walks import SCREENS, Observation, Walk
 from agentnet_wm.screens.image_files import file_suffix
 
+DRAFT = ".walk.json"
+
 _STAGED = ".unfinished-"  # hidden, so that no append takes half a walk
 
 
@@ -90,8 +92,8 @@ def row_folder(step: int, branch: int | None) -> str:
 
 def write_description(folder: Path, values: Json) -> None:
     """Whole or not at all, as an append may be reading it."""
-    (folder / ".walk.json").write_bytes(as_json(values, indent=1))
-    (folder / ".walk.json").replace(folder / "walk.json")
+    (folder / DRAFT).write_bytes(as_json(values, indent=1))
+    (folder / DRAFT).replace(folder / "walk.json")
 
 
 def add_row(folder: Path, values: Json) -> None:

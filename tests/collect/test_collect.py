@@ -120,6 +120,15 @@ def test_running_it_again_walks_what_is_missing_or_was_left_unfinished(collect):
     assert [(walk["attempt"], walk["finished"]) for walk in walks] == [(number, True) for number in (1, 2, 3, 4)]
 
 
+@pytest.mark.parametrize("left", [(), (".recording", ".walk.json")])
+def test_a_walk_that_was_killed_as_it_began_is_walked_again_under_its_own_id(collect, tmp_path, left):
+    (folder := tmp_path / "batch/mine").mkdir(parents=True)
+    for name in left:
+        (folder / name).touch()
+    _, [walk] = collect(tasks=[TASK | {"trajectory_id": "mine"}], steps=1, branches=0)
+    assert (walk["trajectory_id"], walk["finished"], len(walk["rows"])) == ("mine", True, 1)
+
+
 def test_the_walkers_version_follows_what_chooses_the_click(tmp_path):
     def version(name, **options):
         wm.collect([TASK], tmp_path / name, env=Lamps(), **{"steps": 1, "branches": 0} | options)
