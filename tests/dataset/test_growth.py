@@ -77,12 +77,12 @@ def test_a_dataset_that_is_created_in_a_later_format_stores_its_columns(tmp_path
 def test_whichever_column_the_files_lack_readers_give_null_or_a_clear_error(tmp_path, name):
     dataset = shutil.copytree(FORMAT_1, tmp_path / "dataset")
     rewritten(dataset, lambda table, _: table.drop_columns([name] if name in table.column_names else []))
-    data = wm.open_dataset(dataset)
     needed = {each.name for config in COLUMNS for each in COLUMNS[config] if each.required}
     if name in needed or name.endswith(("_width", "_height")):
         with pytest.raises(wm.Error, match=r"is not the table that the log describes|It is damaged"):
-            len(data.index) + len(data.walks)
+            len(wm.open_dataset(dataset).index) + len(wm.open_dataset(dataset).walks)
         return
+    data = wm.open_dataset(dataset)
     tables = [data.index, data.walks, wm.load_dataset(data, split="train").data.table]
     assert {table[name].null_count == len(table) for table in tables if name in table.column_names} == {True}
     assert wm.audit(dataset).walks.attempted == 2
