@@ -163,7 +163,7 @@ class Account:
         """The walks on which reviewers disagree. They say nothing of the judge."""
         return {walk: dict(said) for walk, said in sorted(self.reviews.items()) if len(set(said.values())) > 1}
 
-    def with_reviews(self, more: "Reviews") -> "Account":
+    def with_reviews(self, more: Reviews) -> "Account":
         return replace(self, reviews=reviews_after(self.reviews, more))
 
     @property
@@ -224,10 +224,11 @@ class Account:
 def reviews_after(held: Mapping[str, Mapping[str, Verdict]], more: Reviews) -> dict[str, dict[str, Verdict]]:
     """A verdict that names no reviewer, as formats 1 and 2 have them, gives way to any later one."""
     now = {walk: dict(said) for walk, said in held.items()}
-    for reviewer, walk, verdict in ((who, *each) for who, verdicts in more.items() for each in verdicts.items()):
-        others = {who: said for who, said in now.pop(walk, {}).items() if who not in (reviewer, "")}
-        if said := others | ({reviewer: verdict} if verdict else {}):
-            now[walk] = said
+    for reviewer, verdicts in more.items():
+        for walk, verdict in verdicts.items():
+            others = {who: said for who, said in now.pop(walk, {}).items() if who not in (reviewer, "")}
+            if said := others | ({reviewer: verdict} if verdict else {}):
+                now[walk] = said
     return now
 
 

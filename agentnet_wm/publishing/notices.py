@@ -126,16 +126,11 @@ def _commit(store: Store, names: Collection[str], draft: _Draft) -> str | None:
 
 
 def _verdicts(reviews: Reviews, log: Log) -> Entry | None:
-    held = account_of(log).reviews
-
-    def is_new(reviewer: str, walk: str, verdict: Verdict | None) -> bool:
-        return held.get(walk, {}).get(reviewer) != verdict
-
-    new = {
-        who: {walk: said[walk] for walk in sorted(said) if is_new(who, walk, said[walk])}
-        for who, said in reviews.items()
-    }
-    new = {who: said for who, said in new.items() if said}
+    held, new = account_of(log).reviews, dict[str, dict[str, Verdict | None]]()
+    for reviewer, verdicts in reviews.items():
+        for walk in sorted(verdicts):
+            if verdicts[walk] != held.get(walk, {}).get(reviewer):
+                new.setdefault(reviewer, {})[walk] = verdicts[walk]
     return log.next_entry("verdicts", log.outcomes, reviews=new) if new else None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -69,7 +69,7 @@ class BatchSource(Source):
     def examined(self, rows: Sequence[Row]) -> Sequence[Row]:
         """A row whose screen cannot be read has only its `fault` to show for it."""
         files, found = WalkFiles(None, keep_bytes=True), []
-        open_start = lru_cache(1)(partial(files.open))  # siblings share it
+        open_start = lru_cache(1)(files.open)  # siblings share it
         for row in rows:
             transition = self._files.transition(row.block)
             before, after = open_start(transition.before), files.open(transition.after)

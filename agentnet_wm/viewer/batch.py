@@ -45,9 +45,8 @@ class WatchedBatch:
         """For a page of one walk it looks at that walk's screens and trees only, which keeps a large batch quick."""
         with self._lock:
             checks = self.catalog.checks
-            if walk in self._paths and not (
-                checks and walk in checks.problems.values()
-            ):  # a file may have been put back
+            has_problems = checks and walk in checks.problems.values()  # so a missing file may have been put back
+            if walk in self._paths and not has_problems:
                 paths = (*self._descriptions, *self._paths[walk])
                 has_changed = any(_stamp(path) != self._stamps.get(path) for path in paths)
             else:

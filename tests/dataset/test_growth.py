@@ -80,7 +80,8 @@ def test_whichever_column_the_files_lack_readers_give_null_or_a_clear_error(tmp_
     needed = {each.name for config in COLUMNS for each in COLUMNS[config] if each.required}
     if name in needed or name.endswith(("_width", "_height")):
         with pytest.raises(wm.Error, match=r"is not the table that the log describes|It is damaged"):
-            len(wm.open_dataset(dataset).index) + len(wm.open_dataset(dataset).walks)
+            data = wm.open_dataset(dataset)
+            len(data.index) + len(data.walks)
         return
     data = wm.open_dataset(dataset)
     tables = [data.index, data.walks, wm.load_dataset(data, split="train").data.table]
